@@ -1,0 +1,3 @@
+module github.com/tailrace/tailrace/tools
+
+go 1.26.0
