@@ -1,0 +1,93 @@
+package event
+
+import (
+	"slices"
+
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
+)
+
+// FrameSize is the size at which a frame is cut, and the most row data that one message carries.
+// It leaves ample room for stamps within NATS's default message limit of 1 MiB.
+const FrameSize = 256 << 10
+
+// stampSize is an upper bound on the encoded size of a change's operation and stamp.
+const stampSize = 31
+
+// Builder collects changes of one table into a frame. Frames that it has handed out stay untouched.
+type Builder struct {
+	TableID  uint32
+	Layout   uint64
+	Encoding Encoding
+
+	frame    *pb.Frame
+	previous Stamp
+	// The last frame's sizes predict the next one's, which saves growing its slices step by step.
+	lastChanges, lastBytes int
+}
+
+// Add appends a change, copying its rows.
+func (b *Builder) Add(change *Change) {
+	if b.frame == nil {
+		changes, bytes := b.lastChanges+b.lastChanges/16, b.lastBytes+b.lastBytes/16
+		b.previous = Stamp{}
+		b.frame = &pb.Frame{
+			TableId: b.TableID, Layout: b.Layout, Encoding: b.Encoding,
+			Operations:       make([]byte, 0, changes),
+			CommitLsnDeltas:  make([]uint64, 0, changes),
+			CommitTimeDeltas: make([]int64, 0, changes),
+			Ordinals:         make([]uint64, 0, changes),
+			Rows:             make([]byte, 0, bytes),
+		}
+	}
+	op := change.Operation
+	if op == Update && change.Old != nil {
+		op = updateWithOld
+	}
+	f := b.frame
+	f.Operations = append(f.Operations, byte(op))
+	f.CommitLsnDeltas = append(f.CommitLsnDeltas, uint64(change.Commit-b.previous.Commit))
+	f.CommitTimeDeltas = append(f.CommitTimeDeltas, change.Time-b.previous.Time)
+	f.Ordinals = append(f.Ordinals, change.Ordinal)
+	f.Rows = append(append(f.Rows, change.Old...), change.New...)
+	b.previous = change.Stamp
+}
+
+// Empty reports whether there is nothing to take.
+func (b *Builder) Empty() bool { return b.frame == nil }
+
+// Full reports whether the frame should be taken before more is added.
+func (b *Builder) Full() bool {
+	return b.frame != nil && (len(b.frame.Rows) >= FrameSize-FrameSize/8 || len(b.frame.Operations)*stampSize >= FrameSize)
+}
+
+// Take returns the frame built so far and starts another.
+func (b *Builder) Take() *pb.Frame {
+	frame := b.frame
+	b.frame, b.lastChanges, b.lastBytes = nil, len(frame.Operations), min(len(frame.Rows), FrameSize)
+	return frame
+}
+
+// Split cuts a frame into pieces that each fit a message. The frame itself becomes the last piece.
+func Split(frame *pb.Frame) []*pb.Frame {
+	var pieces []*pb.Frame
+	for len(frame.Rows) > FrameSize {
+		pieces = append(pieces, &pb.Frame{TableId: frame.TableId, Rows: frame.Rows[:FrameSize], Continued: true})
+		frame.Rows = frame.Rows[FrameSize:]
+	}
+	return append(pieces, frame)
+}
+
+// Joiner undoes Split.
+type Joiner struct{ pieces [][]byte }
+
+// Add takes the next piece. It returns the checked frame after its last piece, and nil before.
+func (j *Joiner) Add(piece *pb.Frame) (*Frame, error) {
+	if piece.Continued {
+		j.pieces = append(j.pieces, piece.Rows)
+		return nil, nil //nolint:nilnil // nil is the documented "not yet".
+	}
+	if len(j.pieces) > 0 {
+		piece.Rows, j.pieces = slices.Concat(append(j.pieces, piece.Rows)...), nil
+	}
+	return DecodeFrame(piece)
+}
