@@ -1,0 +1,118 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tailrace/tailrace/internal/fault"
+)
+
+// Selection says which tables are replicated. The zero value selects all of them.
+// Leaving out the system schemas is the job of whoever lists the tables.
+type Selection struct {
+	include, exclude []pattern
+}
+
+// NewSelection builds a selection from entries written as under tables: and exclude:.
+func NewSelection(tables, exclude []string) (Selection, error) {
+	var s Selection
+	for i, text := range slices.Concat(tables, exclude) {
+		p, err := parsePattern(text)
+		if err != nil {
+			return Selection{}, err
+		}
+		if i < len(tables) {
+			s.include = append(s.include, p)
+		} else {
+			s.exclude = append(s.exclude, p)
+		}
+	}
+	return s, nil
+}
+
+// Includes reports whether a table matches tables: and does not match exclude:.
+func (s Selection) Includes(schema, table string) bool {
+	matches := func(p pattern) bool { return p.matches(schema, table) }
+	return (len(s.include) == 0 || slices.ContainsFunc(s.include, matches)) && !slices.ContainsFunc(s.exclude, matches)
+}
+
+// Unmatched returns the entries of tables:, as written, that match none of the given
+// {schema, name} pairs.
+func (s Selection) Unmatched(tables [][2]string) []string {
+	var unmatched []string
+	for _, p := range s.include {
+		if !slices.ContainsFunc(tables, func(t [2]string) bool { return p.matches(t[0], t[1]) }) {
+			unmatched = append(unmatched, p.text)
+		}
+	}
+	return unmatched
+}
+
+type pattern struct {
+	text          string
+	schema, table glob
+}
+
+func (p pattern) matches(schema, table string) bool {
+	return p.table.matches(table) && p.schema.matches(schema)
+}
+
+// glob is the literal pieces of a name, with a wildcard between each two.
+type glob []string
+
+func (g glob) matches(name string) bool {
+	if len(g) == 1 {
+		return name == g[0]
+	}
+	rest, ok := strings.CutPrefix(name, g[0])
+	for _, piece := range g[1 : len(g)-1] {
+		if !ok {
+			return false
+		}
+		_, rest, ok = strings.Cut(rest, piece)
+	}
+	return ok && strings.HasSuffix(rest, g[len(g)-1])
+}
+
+const namePart = `((?:"(?:[^"]|"")+"|[^".,\s])+)`
+
+var (
+	qualifiedName = regexp.MustCompile(`^\s*(?:` + namePart + `\s*\.\s*)?` + namePart + `\s*$`)
+	nameToken     = regexp.MustCompile(`"(?:[^"]|"")+"|\*|[^"*]+`)
+)
+
+func parsePattern(text string) (pattern, error) {
+	parts := qualifiedName.FindStringSubmatch(text)
+	if parts == nil {
+		return pattern{}, fault.New("%q is not a table name or pattern", text).
+			WithFix(`write one schema.table per entry, with double quotes around a part that has capitals, spaces, commas or dots: public."Order Items"`)
+	}
+	if parts[1] == "" {
+		parts[1] = "public"
+	}
+	return pattern{text: text, schema: parseGlob(parts[1]), table: parseGlob(parts[2])}, nil
+}
+
+func parseGlob(part string) glob {
+	pieces := glob{""}
+	for _, token := range nameToken.FindAllString(part, -1) {
+		switch token[0] {
+		case '*':
+			pieces = append(pieces, "")
+		case '"':
+			pieces[len(pieces)-1] += strings.ReplaceAll(token[1:len(token)-1], `""`, `"`)
+		default:
+			pieces[len(pieces)-1] += strings.Map(foldASCII, token)
+		}
+	}
+	return pieces
+}
+
+// foldASCII lowers a letter as PostgreSQL does in an unquoted name.
+func foldASCII(r rune) rune {
+	if 'A' <= r && r <= 'Z' {
+		return r + 'a' - 'A'
+	}
+	return r
+}
