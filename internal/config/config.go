@@ -58,8 +58,8 @@ const (
 
 // Snowflake holds the settings of a Snowflake target: a DSN, or the separate fields.
 type Snowflake struct {
-	// DSN is the driver's DSN, without "snowflake://". When it is set, the other connection
-	// fields are empty, and so is Auth unless the file gives credentials beside the DSN.
+	// DSN is the driver's DSN, without "snowflake://". When it is set, all other
+	// fields but Freshness are empty.
 	DSN string
 
 	Account, User, Role, Warehouse, Database string
@@ -111,6 +111,7 @@ const (
 	defaultFile      = "tailrace.yaml"
 	defaultFreshness = 10 * time.Minute
 	minBusBytes      = 1 << 20
+	maxBusReplicas   = 5 // JetStream's limit
 )
 
 func defaults() *Config {

@@ -57,13 +57,13 @@ func fromURLs(flags Flags) (*Config, error) {
 		return nil, fmt.Errorf("--source: %w", err)
 	}
 	taken := places{source.identity(): "the source"}
-	for i, url := range flags.Targets {
+	for i, address := range flags.Targets {
 		label := "--target"
 		if len(flags.Targets) > 1 {
 			label = fmt.Sprintf("--target number %d", i+1)
 		}
-		target := Target{Postgres: &Postgres{URL: url, Apply: Collapsed}}
-		if dsn, ok := strings.CutPrefix(strings.TrimSpace(url), snowflakeScheme); ok {
+		target := Target{Postgres: &Postgres{URL: address, Apply: Collapsed}}
+		if dsn, ok := strings.CutPrefix(strings.TrimSpace(address), snowflakeScheme); ok {
 			target = Target{Snowflake: &Snowflake{DSN: dsn, Freshness: defaultFreshness}}
 		}
 		database, err := target.place()

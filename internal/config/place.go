@@ -69,10 +69,14 @@ func dsnPlace(dsn string) (place, error) {
 	malformed := fault.New("the Snowflake URL is malformed, or names no database").
 		WithFix("write it as snowflake://USER@ACCOUNT/DATABASE?warehouse=WAREHOUSE, and percent-encode special characters in its values")
 
-	// The driver takes the last @ and the last ?, so either may stand in a password.
-	rest := dsn[strings.LastIndex(dsn, "@")+1:]
-	parsed, err := url.Parse("//" + rest)
-	if err != nil || parsed.Hostname() == "" {
+	// The driver looks back from the last slash for the @ that ends the password.
+	end := strings.LastIndex(dsn, "/")
+	if end < 0 {
+		end = len(dsn)
+	}
+	at := strings.LastIndex(dsn[:end], "@")
+	parsed, err := url.Parse("//" + dsn[at+1:])
+	if err != nil || parsed.Hostname() == "" || strings.Contains(parsed.RawQuery, "/") || strings.Contains(parsed.Path, "@") {
 		return place{}, malformed
 	}
 	database, _, _ := strings.Cut(strings.TrimPrefix(parsed.Path, "/"), "/")

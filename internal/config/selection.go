@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,18 +18,35 @@ type Selection struct {
 // NewSelection builds a selection from entries written as under tables: and exclude:.
 func NewSelection(tables, exclude []string) (Selection, error) {
 	var s Selection
-	for i, text := range slices.Concat(tables, exclude) {
-		p, err := parsePattern(text)
-		if err != nil {
+	for _, text := range tables {
+		if err := s.addTable(text); err != nil {
 			return Selection{}, err
 		}
-		if i < len(tables) {
-			s.include = append(s.include, p)
-		} else {
-			s.exclude = append(s.exclude, p)
+	}
+	for _, text := range exclude {
+		if err := s.addExclusion(text); err != nil {
+			return Selection{}, err
 		}
 	}
 	return s, nil
+}
+
+func (s *Selection) addTable(text string) error {
+	p, err := parsePattern(text)
+	if err == nil {
+		s.include = append(s.include, p)
+	}
+	return err
+}
+
+// addExclusion also excludes an unquoted name in the case it is written in. An exclusion
+// that misses goes unnoticed, so public.Secrets must not let the table "Secrets" through.
+func (s *Selection) addExclusion(text string) error {
+	p, err := parsePattern(text)
+	if err == nil {
+		s.exclude = append(s.exclude, p, p.asWritten())
+	}
+	return err
 }
 
 // Includes reports whether a table matches tables: and does not match exclude:.
@@ -83,18 +101,22 @@ var (
 )
 
 func parsePattern(text string) (pattern, error) {
-	parts := qualifiedName.FindStringSubmatch(text)
-	if parts == nil {
-		return pattern{}, fault.New("%q is not a table name or pattern", text).
+	if !qualifiedName.MatchString(text) {
+		return pattern{}, fault.New("this is not a table name or pattern").
 			WithFix(`write one schema.table per entry, with double quotes around a part that has capitals, spaces, commas or dots: public."Order Items"`)
 	}
-	if parts[1] == "" {
-		parts[1] = "public"
-	}
-	return pattern{text: text, schema: parseGlob(parts[1]), table: parseGlob(parts[2])}, nil
+	return compile(text, foldASCII), nil
 }
 
-func parseGlob(part string) glob {
+func (p pattern) asWritten() pattern { return compile(p.text, func(r rune) rune { return r }) }
+
+// compile reads a well-formed pattern, passing its unquoted letters through fold.
+func compile(text string, fold func(rune) rune) pattern {
+	parts := qualifiedName.FindStringSubmatch(text)
+	return pattern{text, parseGlob(cmp.Or(parts[1], "public"), fold), parseGlob(parts[2], fold)}
+}
+
+func parseGlob(part string, fold func(rune) rune) glob {
 	pieces := glob{""}
 	for _, token := range nameToken.FindAllString(part, -1) {
 		switch token[0] {
@@ -103,7 +125,7 @@ func parseGlob(part string) glob {
 		case '"':
 			pieces[len(pieces)-1] += strings.ReplaceAll(token[1:len(token)-1], `""`, `"`)
 		default:
-			pieces[len(pieces)-1] += strings.Map(foldASCII, token)
+			pieces[len(pieces)-1] += strings.Map(fold, token)
 		}
 	}
 	return pieces
