@@ -1,6 +1,7 @@
 package event
 
 import (
+	"cmp"
 	"encoding/binary"
 	"hash/fnv"
 	"slices"
@@ -21,6 +22,11 @@ func NameOf(t *Table) Name { return Name{t.Schema, t.Name} }
 
 // String is for messages, not for SQL.
 func (n Name) String() string { return n.Schema + "." + n.Table }
+
+// Compare orders names by schema, then table.
+func (n Name) Compare(other Name) int {
+	return cmp.Or(cmp.Compare(n.Schema, other.Schema), cmp.Compare(n.Table, other.Table))
+}
 
 // binaryTypes maps each type that may travel in binary to its array type. Their binary forms are the same in
 // every supported PostgreSQL version, and every writer can read them.

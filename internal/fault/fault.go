@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Error is a failure with a known remedy.
@@ -48,3 +49,6 @@ func IsTransient(err error) bool {
 	_, ok := errors.AsType[transientError](err)
 	return ok
 }
+
+// Text returns err's message as valid UTF-8, which a protobuf string must be. A server's message may quote any bytes.
+func Text(err error) string { return strings.ToValidUTF8(err.Error(), "\uFFFD") }

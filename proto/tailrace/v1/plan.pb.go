@@ -633,7 +633,9 @@ type Plan struct {
 	// If set, capture stops reading here.
 	StopLsn uint64 `protobuf:"varint,10,opt,name=stop_lsn,json=stopLsn,proto3" json:"stop_lsn,omitempty"`
 	// The run is ending and release_lsn will not rise again.
-	Finishing     bool `protobuf:"varint,11,opt,name=finishing,proto3" json:"finishing,omitempty"`
+	Finishing bool `protobuf:"varint,11,opt,name=finishing,proto3" json:"finishing,omitempty"`
+	// Set on control's first plan, to have every service report at once.
+	Greeting      bool `protobuf:"varint,12,opt,name=greeting,proto3" json:"greeting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -745,6 +747,13 @@ func (x *Plan) GetFinishing() bool {
 	return false
 }
 
+func (x *Plan) GetGreeting() bool {
+	if x != nil {
+		return x.Greeting
+	}
+	return false
+}
+
 var File_tailrace_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_plan_proto_rawDesc = "" +
@@ -809,7 +818,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x03 \x01(\v2\x17.tailrace.v1.MembershipR\n" +
 	"membership\x12\x18\n" +
-	"\arefusal\x18\x04 \x01(\tR\arefusal\"\x80\x03\n" +
+	"\arefusal\x18\x04 \x01(\tR\arefusal\"\x9c\x03\n" +
 	"\x04Plan\x12)\n" +
 	"\x10capture_instance\x18\x01 \x01(\tR\x0fcaptureInstance\x12\x1e\n" +
 	"\n" +
@@ -826,7 +835,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\tflush_lsn\x18\t \x01(\x04R\bflushLsn\x12\x19\n" +
 	"\bstop_lsn\x18\n" +
 	" \x01(\x04R\astopLsn\x12\x1c\n" +
-	"\tfinishing\x18\v \x01(\bR\tfinishing*\xcc\x01\n" +
+	"\tfinishing\x18\v \x01(\bR\tfinishing\x12\x1a\n" +
+	"\bgreeting\x18\f \x01(\bR\bgreeting*\xcc\x01\n" +
 	"\vTargetPhase\x12\x1c\n" +
 	"\x18TARGET_PHASE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17TARGET_PHASE_CONNECTING\x10\x01\x12\x16\n" +

@@ -1,0 +1,66 @@
+package bus
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// ReportInterval is the longest time between two reports or plans of a running service.
+const ReportInterval = time.Second
+
+// Reporter holds a service's report, and announces it every ReportInterval and on demand.
+type Reporter[M proto.Message] struct {
+	bus    *Bus
+	topic  Topic
+	urgent chan struct{}
+	mu     sync.Mutex
+	report M
+}
+
+// NewReporter returns a reporter that owns report from now on.
+func NewReporter[M proto.Message](b *Bus, topic Topic, report M) *Reporter[M] {
+	return &Reporter[M]{bus: b, topic: topic, report: report, urgent: make(chan struct{}, 1)}
+}
+
+// Update changes the report. Control hears of it with the next announcement.
+func (r *Reporter[M]) Update(change func(M)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(r.report)
+}
+
+// Tell changes the report and has it announced at once.
+func (r *Reporter[M]) Tell(change func(M)) {
+	r.Update(change)
+	r.Repeat()
+}
+
+// Repeat has the report announced at once.
+func (r *Reporter[M]) Repeat() {
+	select {
+	case r.urgent <- struct{}{}:
+	default:
+	}
+}
+
+// Run announces until ctx ends, and once more after leave has made its last change.
+func (r *Reporter[M]) Run(ctx context.Context, leave func(M)) {
+	// A failed announcement is made up for by the next.
+	announce := func(report M) { _ = r.bus.Announce(r.topic, report) }
+	ticker := time.NewTicker(ReportInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-r.urgent:
+		case <-ctx.Done():
+			r.Update(leave)
+			r.Update(announce)
+			return
+		}
+		r.Update(announce)
+	}
+}
