@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -98,7 +99,7 @@ func (db *Database) PgDump(args ...string) Command { return db.client("pg_dump",
 func (db *Database) client(program string, args []string) Command {
 	return Command{
 		Path: filepath.Join(db.Cluster.installation.bin, program),
-		Args: append(args[:len(args):len(args)], db.URL()),
+		Args: append(slices.Clip(args), db.URL()),
 	}
 }
 
