@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/url"
 	"strconv"
@@ -60,7 +59,7 @@ func postgresPlace(connString string) (place, error) {
 	case !strings.HasPrefix(host, "/"):
 		host = strings.ToLower(host)
 	}
-	return place{fmt.Sprintf("postgres://%s:%d", host, location.Port), location.Database}, nil
+	return place{"postgres://" + net.JoinHostPort(host, strconv.Itoa(int(location.Port))), location.Database}, nil
 }
 
 // dsnPlace reads USER[:PASSWORD]@ACCOUNT[:PORT]/DATABASE[/SCHEMA][?PARAMETERS]. The driver

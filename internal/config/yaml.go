@@ -10,6 +10,7 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -96,9 +97,15 @@ func syntaxError(file, text string, err error) error {
 		return fault.New("%s is not valid YAML", file).WithFix("check its indentation and quotes")
 	}
 	at := position{file, syntax.GetToken().Position.Line}
-	if lines := strings.Split(text, "\n"); at.line >= 1 && at.line <= len(lines) &&
-		strings.HasPrefix(strings.TrimLeft(lines[at.line-1], " "), "\t") {
-		return at.errorf("this line is indented with a tab").WithFix("indent with spaces; YAML allows no tabs")
+	if lines := strings.Split(text, "\n"); at.line >= 1 && at.line <= len(lines) {
+		switch line := strings.TrimLeft(lines[at.line-1], " "); {
+		case strings.HasPrefix(line, "\t"):
+			return at.errorf("this line is indented with a tab").WithFix("indent with spaces; YAML allows no tabs")
+		case strings.Contains(line, "\u00A0"):
+			return at.errorf("this line has a no-break space, as text copied from a web page can").WithFix("retype its spaces")
+		case strings.HasPrefix(line, "```"):
+			return at.errorf("this line is a Markdown fence").WithFix("remove the ``` lines")
+		}
 	}
 	return at.errorf("invalid YAML: %s", quotedInput.ReplaceAllString(syntax.GetMessage(), "this")).
 		WithFix("check the indentation and the space after each colon; %s", quoteIt)
@@ -156,6 +163,10 @@ func (c converter) convert(n ast.Node) (*node, error) {
 	case *ast.LiteralNode:
 		return &node{kind: scalar, text: restoreBraces.Replace(n.Value.Value)}, nil
 	case ast.ScalarNode:
+		// The parser would drop the tab and so change the value.
+		if t := n.GetToken(); t.Type == token.StringType && strings.Contains(strings.TrimSpace(t.Origin), "\t") {
+			return nil, at.errorf("this value has a tab in it").WithFix("use a space, or put the value in quotes")
+		}
 		return &node{kind: scalar, text: restoreBraces.Replace(n.GetToken().Value)}, nil
 	default:
 		return nil, at.errorf("this is not a plain key or value").WithFix(quoteIt)

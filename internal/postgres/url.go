@@ -54,11 +54,17 @@ func IsLocal(host string) bool {
 
 func databaseName(config *pgconn.Config) string { return cmp.Or(config.Database, config.User) }
 
+// falseSeparator looks like a space, but makes the next parameter a part of the one before.
+var falseSeparator = regexp.MustCompile(`\x{A0}\w+=`)
+
 // parse reads a connection string and applies Tailrace's defaults for TLS and timeouts.
 func parse(connString string) (*pgx.ConnConfig, error) {
 	connString = strings.TrimSpace(connString)
 	if connString == "" {
 		return nil, fault.New("the connection URL is empty").WithFix("write it as %s", urlForm)
+	}
+	if falseSeparator.MatchString(connString) {
+		return nil, fault.New("the connection URL has a no-break space between two parameters").WithFix("retype its spaces")
 	}
 	config, err := pgx.ParseConfig(connString)
 	if err != nil {
