@@ -129,7 +129,7 @@ func (d *demo) show(user, running context.Context, duration time.Duration) error
 		defer stop()
 		return unlessStopped(trading, d.report(trading, duration))
 	})
-	if err := group.Wait(); err != nil {
+	if err := errors.Join(group.Wait(), running.Err()); err != nil {
 		return err
 	}
 
