@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -100,7 +101,7 @@ func (a *applier) serve(ctx context.Context) error {
 		}
 		writer, err := a.Connect(ctx)
 		if err != nil {
-			return err
+			return named(a.Name, err)
 		}
 		err = (&session{applier: a, writer: writer}).run(ctx)
 		writer.Close()
@@ -111,7 +112,7 @@ func (a *applier) serve(ctx context.Context) error {
 }
 
 func named(target string, err error) error {
-	if fault.IsTransient(err) {
+	if fault.IsTransient(err) || strings.Contains(err.Error(), fmt.Sprintf("target %q", target)) {
 		return err
 	}
 	return fmt.Errorf("target %q: %w", target, err)

@@ -27,18 +27,18 @@ type loaded struct {
 	rows   uint64
 }
 
-// catalog fetches a fresh read of the replicated tables, with its hash.
-func (s *session) catalog(ctx context.Context) (tables []*event.Table, hash uint64, err error) {
+// catalog fetches a fresh read of the replicated tables, with its summary.
+func (s *session) catalog(ctx context.Context) (tables []*event.Table, summary *pb.CatalogSummary, err error) {
 	for packet, err := range s.Bus.Ask(ctx, bus.CatalogRequests, &pb.CatalogRequest{}) {
 		if err != nil {
-			return nil, 0, err
+			return nil, nil, err
 		}
 		if table := packet.GetTable(); table != nil {
 			tables = append(tables, table)
 		}
-		hash = packet.GetCatalog()
+		summary = packet.GetCatalog()
 	}
-	return tables, hash, nil
+	return tables, summary, nil
 }
 
 // load fills the shadows of the wanted tables, as far as the source still has them.

@@ -76,11 +76,11 @@ func (b *batcher) dropSpool() {
 }
 
 func (b *batcher) reconcile(ctx context.Context) error {
-	catalog, hash, err := b.catalog(ctx)
+	catalog, summary, err := b.catalog(ctx)
 	if err != nil {
 		return err
 	}
-	b.catalogs[0] = hash
+	b.catalogs[0] = summary.GetHash()
 	b.tables.reconcile(catalog)
 	b.showWanted()
 	return nil

@@ -24,15 +24,19 @@ type session struct {
 }
 
 func (s *session) run(ctx context.Context) error {
+	// Capture answers only while it holds the pipeline's lock, so from here on no other run moves the target.
+	catalog, summary, err := s.catalog(ctx)
+	if err != nil {
+		return err
+	}
 	state, err := s.writer.State(ctx)
 	if err != nil {
 		return err
 	}
-	s.report.Tell(func(report *pb.TargetReport) { describe(report, state) })
-	catalog, hash, err := s.catalog(ctx)
-	if err != nil {
-		return err
-	}
+	s.report.Tell(func(report *pb.TargetReport) {
+		describe(report, state)
+		report.AheadOfSource = uint64(state.Position) > summary.GetHeadLsn()
+	})
 	// Checking first keeps a target that cannot work off the roster, where it would hold WAL.
 	tables := newTableSet(state.Tables)
 	tables.reconcile(catalog)
@@ -64,7 +68,7 @@ func (s *session) run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.watchGrant(ctx, membership) })
-	group.Go(func() error { return s.follow(ctx, group, state.Checkpoint, tables, hash) })
+	group.Go(func() error { return s.follow(ctx, group, state.Checkpoint, tables, summary.GetHash()) })
 	return group.Wait()
 }
 

@@ -191,13 +191,11 @@ type Sender struct {
 
 // Serve answers each request on the topic in a goroutine of its own, and blocks until ctx ends and all are done.
 // The pipe ends with what answer returns, and answer's context ends if the requester goes away.
-// Serve calls ready once requests can arrive.
-func Serve[M any, P Message[M]](ctx context.Context, b *Bus, topic Topic, ready func(), answer func(context.Context, P, *Sender) error) error {
+func Serve[M any, P Message[M]](ctx context.Context, b *Bus, topic Topic, answer func(context.Context, P, *Sender) error) error {
 	subscription, err := b.conn.SubscribeSync(b.subject(topic))
 	if err != nil {
 		return lost(err)
 	}
-	ready()
 	var answers sync.WaitGroup
 	defer answers.Wait()
 	defer func() { _ = subscription.Unsubscribe() }()

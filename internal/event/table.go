@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -88,4 +89,9 @@ func Hash(data []byte) uint64 {
 	hash := fnv.New64a()
 	hash.Write(data)
 	return hash.Sum64()
+}
+
+// PhaseName returns a table's phase as users see it: loading, streaming or retired.
+func PhaseName(phase pb.TablePhase) string {
+	return strings.ToLower(strings.TrimPrefix(phase.String(), "TABLE_PHASE_"))
 }

@@ -387,8 +387,10 @@ type TargetReport struct {
 	AwaitedLsn uint64         `protobuf:"varint,14,opt,name=awaited_lsn,json=awaitedLsn,proto3" json:"awaited_lsn,omitempty"`
 	Tables     []*TableReport `protobuf:"bytes,15,rep,name=tables,proto3" json:"tables,omitempty"`
 	// Committed since the process started.
-	LoadedRows    uint64 `protobuf:"varint,16,opt,name=loaded_rows,json=loadedRows,proto3" json:"loaded_rows,omitempty"`
-	Changes       uint64 `protobuf:"varint,17,opt,name=changes,proto3" json:"changes,omitempty"`
+	LoadedRows uint64 `protobuf:"varint,16,opt,name=loaded_rows,json=loadedRows,proto3" json:"loaded_rows,omitempty"`
+	Changes    uint64 `protobuf:"varint,17,opt,name=changes,proto3" json:"changes,omitempty"`
+	// The stored position lies past the end of the source's WAL.
+	AheadOfSource bool `protobuf:"varint,18,opt,name=ahead_of_source,json=aheadOfSource,proto3" json:"ahead_of_source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +542,13 @@ func (x *TargetReport) GetChanges() uint64 {
 		return x.Changes
 	}
 	return 0
+}
+
+func (x *TargetReport) GetAheadOfSource() bool {
+	if x != nil {
+		return x.AheadOfSource
+	}
+	return false
 }
 
 // Grant names the one applier process that may write a target.
@@ -785,7 +794,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\x05phase\x18\x03 \x01(\x0e2\x17.tailrace.v1.TablePhaseR\x05phase\x12\x1f\n" +
 	"\vloaded_rows\x18\x04 \x01(\x04R\n" +
 	"loadedRows\x12%\n" +
-	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\"\xeb\x04\n" +
+	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\"\x93\x05\n" +
 	"\fTargetReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x18\n" +
@@ -811,7 +820,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\x06tables\x18\x0f \x03(\v2\x18.tailrace.v1.TableReportR\x06tables\x12\x1f\n" +
 	"\vloaded_rows\x18\x10 \x01(\x04R\n" +
 	"loadedRows\x12\x18\n" +
-	"\achanges\x18\x11 \x01(\x04R\achanges\"\x8e\x01\n" +
+	"\achanges\x18\x11 \x01(\x04R\achanges\x12&\n" +
+	"\x0fahead_of_source\x18\x12 \x01(\bR\raheadOfSource\"\x8e\x01\n" +
 	"\x05Grant\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x127\n" +

@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// CatalogRequest asks for a fresh read of the replicated tables: each table, then the catalog's hash.
+// CatalogRequest asks for a fresh read of the replicated tables: each table, then a summary.
 type CatalogRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -219,6 +219,59 @@ func (x *ReplayRequest) GetUntilLsn() uint64 {
 	return 0
 }
 
+type CatalogSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hash  uint64                 `protobuf:"fixed64,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	// The end of the source's WAL.
+	HeadLsn       uint64 `protobuf:"varint,2,opt,name=head_lsn,json=headLsn,proto3" json:"head_lsn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatalogSummary) Reset() {
+	*x = CatalogSummary{}
+	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatalogSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatalogSummary) ProtoMessage() {}
+
+func (x *CatalogSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatalogSummary.ProtoReflect.Descriptor instead.
+func (*CatalogSummary) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CatalogSummary) GetHash() uint64 {
+	if x != nil {
+		return x.Hash
+	}
+	return 0
+}
+
+func (x *CatalogSummary) GetHeadLsn() uint64 {
+	if x != nil {
+		return x.HeadLsn
+	}
+	return 0
+}
+
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lsn   uint64                 `protobuf:"varint,1,opt,name=lsn,proto3" json:"lsn,omitempty"`
@@ -230,7 +283,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	mi := &file_tailrace_v1_request_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +295,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	mi := &file_tailrace_v1_request_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +308,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{4}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Snapshot) GetLsn() uint64 {
@@ -282,7 +335,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	mi := &file_tailrace_v1_request_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +347,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	mi := &file_tailrace_v1_request_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,7 +360,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{5}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Failure) GetMessage() string {
@@ -345,7 +398,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[6]
+	mi := &file_tailrace_v1_request_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +410,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[6]
+	mi := &file_tailrace_v1_request_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +423,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{6}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Packet) GetBody() isPacket_Body {
@@ -389,13 +442,13 @@ func (x *Packet) GetTable() *Table {
 	return nil
 }
 
-func (x *Packet) GetCatalog() uint64 {
+func (x *Packet) GetCatalog() *CatalogSummary {
 	if x != nil {
 		if x, ok := x.Body.(*Packet_Catalog); ok {
 			return x.Catalog
 		}
 	}
-	return 0
+	return nil
 }
 
 func (x *Packet) GetBarrier() uint64 {
@@ -479,7 +532,7 @@ type Packet_Table struct {
 }
 
 type Packet_Catalog struct {
-	Catalog uint64 `protobuf:"fixed64,2,opt,name=catalog,proto3,oneof"`
+	Catalog *CatalogSummary `protobuf:"bytes,2,opt,name=catalog,proto3,oneof"`
 }
 
 type Packet_Barrier struct {
@@ -549,16 +602,19 @@ const file_tailrace_v1_request_proto_rawDesc = "" +
 	"\rReplayRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x19\n" +
 	"\bfrom_lsn\x18\x02 \x01(\x04R\afromLsn\x12\x1b\n" +
-	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"0\n" +
+	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"?\n" +
+	"\x0eCatalogSummary\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\x06R\x04hash\x12\x19\n" +
+	"\bhead_lsn\x18\x02 \x01(\x04R\aheadLsn\"0\n" +
 	"\bSnapshot\x12\x10\n" +
 	"\x03lsn\x18\x01 \x01(\x04R\x03lsn\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\"A\n" +
 	"\aFailure\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1c\n" +
-	"\ttransient\x18\x02 \x01(\bR\ttransient\"\x8a\x03\n" +
+	"\ttransient\x18\x02 \x01(\bR\ttransient\"\xa7\x03\n" +
 	"\x06Packet\x12*\n" +
-	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableH\x00R\x05table\x12\x1a\n" +
-	"\acatalog\x18\x02 \x01(\x06H\x00R\acatalog\x12\x1a\n" +
+	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableH\x00R\x05table\x127\n" +
+	"\acatalog\x18\x02 \x01(\v2\x1b.tailrace.v1.CatalogSummaryH\x00R\acatalog\x12\x1a\n" +
 	"\abarrier\x18\x03 \x01(\x04H\x00R\abarrier\x123\n" +
 	"\bsnapshot\x18\x04 \x01(\v2\x15.tailrace.v1.SnapshotH\x00R\bsnapshot\x12(\n" +
 	"\x04rows\x18\x05 \x01(\v2\x12.tailrace.v1.FrameH\x00R\x04rows\x12'\n" +
@@ -582,30 +638,32 @@ func file_tailrace_v1_request_proto_rawDescGZIP() []byte {
 	return file_tailrace_v1_request_proto_rawDescData
 }
 
-var file_tailrace_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_tailrace_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_tailrace_v1_request_proto_goTypes = []any{
 	(*CatalogRequest)(nil), // 0: tailrace.v1.CatalogRequest
 	(*BarrierRequest)(nil), // 1: tailrace.v1.BarrierRequest
 	(*LoadRequest)(nil),    // 2: tailrace.v1.LoadRequest
 	(*ReplayRequest)(nil),  // 3: tailrace.v1.ReplayRequest
-	(*Snapshot)(nil),       // 4: tailrace.v1.Snapshot
-	(*Failure)(nil),        // 5: tailrace.v1.Failure
-	(*Packet)(nil),         // 6: tailrace.v1.Packet
-	(*Table)(nil),          // 7: tailrace.v1.Table
-	(*Frame)(nil),          // 8: tailrace.v1.Frame
-	(*Event)(nil),          // 9: tailrace.v1.Event
+	(*CatalogSummary)(nil), // 4: tailrace.v1.CatalogSummary
+	(*Snapshot)(nil),       // 5: tailrace.v1.Snapshot
+	(*Failure)(nil),        // 6: tailrace.v1.Failure
+	(*Packet)(nil),         // 7: tailrace.v1.Packet
+	(*Table)(nil),          // 8: tailrace.v1.Table
+	(*Frame)(nil),          // 9: tailrace.v1.Frame
+	(*Event)(nil),          // 10: tailrace.v1.Event
 }
 var file_tailrace_v1_request_proto_depIdxs = []int32{
-	7, // 0: tailrace.v1.Packet.table:type_name -> tailrace.v1.Table
-	4, // 1: tailrace.v1.Packet.snapshot:type_name -> tailrace.v1.Snapshot
-	8, // 2: tailrace.v1.Packet.rows:type_name -> tailrace.v1.Frame
-	9, // 3: tailrace.v1.Packet.event:type_name -> tailrace.v1.Event
-	5, // 4: tailrace.v1.Packet.failure:type_name -> tailrace.v1.Failure
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	8,  // 0: tailrace.v1.Packet.table:type_name -> tailrace.v1.Table
+	4,  // 1: tailrace.v1.Packet.catalog:type_name -> tailrace.v1.CatalogSummary
+	5,  // 2: tailrace.v1.Packet.snapshot:type_name -> tailrace.v1.Snapshot
+	9,  // 3: tailrace.v1.Packet.rows:type_name -> tailrace.v1.Frame
+	10, // 4: tailrace.v1.Packet.event:type_name -> tailrace.v1.Event
+	6,  // 5: tailrace.v1.Packet.failure:type_name -> tailrace.v1.Failure
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_request_proto_init() }
@@ -615,7 +673,7 @@ func file_tailrace_v1_request_proto_init() {
 	}
 	file_tailrace_v1_event_proto_init()
 	file_tailrace_v1_table_proto_init()
-	file_tailrace_v1_request_proto_msgTypes[6].OneofWrappers = []any{
+	file_tailrace_v1_request_proto_msgTypes[7].OneofWrappers = []any{
 		(*Packet_Table)(nil),
 		(*Packet_Catalog)(nil),
 		(*Packet_Barrier)(nil),
@@ -633,7 +691,7 @@ func file_tailrace_v1_request_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_request_proto_rawDesc), len(file_tailrace_v1_request_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

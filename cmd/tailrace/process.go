@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/internal/apply"
+	"github.com/tailrace/tailrace/internal/bus"
+	"github.com/tailrace/tailrace/internal/config"
+	"github.com/tailrace/tailrace/internal/terminal"
+	applypostgres "github.com/tailrace/tailrace/services/apply-postgres"
+	"github.com/tailrace/tailrace/services/capture"
+	"github.com/tailrace/tailrace/services/control"
+)
+
+// process is the services that run in this process. The first to fail ends them all.
+type process struct {
+	*options
+	settings *config.Config
+	log      *slog.Logger
+	embedded *bus.Embedded
+	group    *errgroup.Group
+	cleanups []func()
+}
+
+// runProcess lets start add services, and runs them until one fails or ctx ends.
+func runProcess(ctx context.Context, o *options, settings *config.Config, start func(context.Context, *process) error) error {
+	p := &process{options: o, settings: settings, log: o.logger()}
+	defer func() {
+		for _, cleanup := range slices.Backward(p.cleanups) {
+			cleanup()
+		}
+	}()
+	p.group, ctx = errgroup.WithContext(ctx)
+	p.group.Go(func() error { return start(ctx, p) })
+	return p.group.Wait()
+}
+
+func (p *process) embedBus() error {
+	unlock, err := p.dir().Lock()
+	if err != nil {
+		return err
+	}
+	p.cleanups = append(p.cleanups, unlock)
+	dir, err := p.dir().Subfolder("bus")
+	if err != nil {
+		return err
+	}
+	if p.embedded, err = bus.StartEmbedded(dir, p.settings.Bus.MaxBytes, p.log); err != nil {
+		return err
+	}
+	p.cleanups = append(p.cleanups, p.embedded.Stop)
+	return nil
+}
+
+// connect gives a service a connection of its own, so that one's bulk does not delay another's messages.
+func (p *process) connect() (*bus.Bus, error) {
+	b, err := bus.Connect(p.settings.Pipeline, p.settings.Bus, p.embedded)
+	if err == nil {
+		p.cleanups = append(p.cleanups, b.Close)
+	}
+	return b, err
+}
+
+func (p *process) startControl(ctx context.Context, once bool) (*control.Service, error) {
+	b, err := p.connect()
+	if err != nil {
+		return nil, err
+	}
+	listener, err := control.Listen(ctx, p.settings.Control)
+	if err != nil {
+		return nil, err
+	}
+	log := p.log.With("service", "control")
+	service := control.New(b, p.settings, once, log)
+	p.group.Go(func() error { return service.ServeAPI(ctx, listener) })
+	withdraw, err := p.dir().Advertise(p.settings.Pipeline, listener.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	p.cleanups = append(p.cleanups, withdraw)
+	if !once {
+		log.Info("listening", "pipeline", p.settings.Pipeline, "address", listener.Addr())
+	}
+	p.group.Go(func() error { return service.Run(ctx) })
+	p.group.Go(func() error {
+		p.stderr.ShowLoads(ctx, service.Status, log)
+		return nil
+	})
+	return service, nil
+}
+
+func (p *process) startCapture(ctx context.Context, ask bool) error {
+	b, err := p.connect()
+	if err != nil {
+		return err
+	}
+	log := p.log.With("service", "capture")
+	confirm := func(ctx context.Context, what string) error {
+		if ask && terminal.Interactive() {
+			return terminal.Ask(ctx, "Tailrace will create in the source "+what+".\nGo on?")
+		}
+		log.Info("creating in the source " + what)
+		return nil
+	}
+	p.group.Go(func() error { return capture.Run(ctx, b, p.settings, confirm, log) })
+	return nil
+}
+
+func (p *process) startAppliers(ctx context.Context, targets []config.Target) error {
+	for _, target := range targets {
+		b, err := p.connect()
+		if err != nil {
+			return err
+		}
+		spoolDir, err := p.dir().Subfolder("spool", p.settings.Pipeline, target.Name)
+		if err != nil {
+			return err
+		}
+		p.group.Go(func() error {
+			return apply.Run(ctx, b, wireTarget(p.settings, target, spoolDir), p.log.With("service", "apply"))
+		})
+	}
+	return nil
+}
+
+func wireTarget(settings *config.Config, target config.Target, spoolDir string) apply.Target {
+	wired := apply.Target{Name: target.Name, SpoolDir: spoolDir}
+	if target.Postgres != nil {
+		wired.Ordered = target.Postgres.Apply == config.Ordered
+		wired.Connect = func(ctx context.Context) (apply.Writer, error) {
+			return applypostgres.Connect(ctx, settings.Pipeline, target.Name, *target.Postgres)
+		}
+	}
+	return wired
+}

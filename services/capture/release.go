@@ -1,0 +1,70 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/postgres"
+	"github.com/tailrace/tailrace/internal/retry"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
+)
+
+// releaseInterval is how often the slot is advanced while no walsender holds it. Each time rereads WAL.
+const releaseInterval = 10 * time.Second
+
+// releaseIn returns the position up to which a plan lets the slot be confirmed.
+func (s *session) releaseIn(plan *pb.Plan) event.LSN {
+	if plan.GetDeployment() != s.deployment.Load() {
+		return 0
+	}
+	return event.LSN(plan.GetReleaseLsn())
+}
+
+// release advances the slot, which no walsender of ours may be holding, to control's release position.
+func (s *session) release(ctx context.Context) error {
+	position := s.releaseIn(s.plan.Load())
+	if position <= event.LSN(s.wal.Load().slot.GetConfirmedLsn()) {
+		return nil
+	}
+	conn, err := s.source.endpoint.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	// The first pass confirms. The restart position, which is what frees WAL, catches up in the second.
+	deadline := time.Now().Add(lockPatience)
+	for passes := 0; passes < 2; {
+		_, err := conn.Exec(ctx, `SELECT pg_replication_slot_advance(slot_name, greatest($2::text::pg_lsn, confirmed_flush_lsn))
+			FROM pg_replication_slots WHERE slot_name = $1`, s.settings.Slot(), position.String())
+		if postgres.HasCode(err, codeInUse) && time.Now().Before(deadline) {
+			// The walsender that we have just left is still on its way out.
+			err = retry.Sleep(ctx, time.Millisecond)
+		} else {
+			passes++
+		}
+		if err != nil {
+			return fmt.Errorf("advancing the slot: %w", postgres.Classify(err))
+		}
+	}
+	return s.refreshWAL()
+}
+
+// releaseMeanwhile calls release now and then, until the function that it returns is called.
+func (s *session) releaseMeanwhile(ctx context.Context) (stop func()) {
+	waiting, stopWaiting := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		for retry.Sleep(waiting, releaseInterval) == nil {
+			if err := s.release(ctx); err != nil && ctx.Err() == nil {
+				s.log.Warn("could not release WAL; trying again soon", "error", err)
+			}
+		}
+	})
+	return func() {
+		stopWaiting()
+		running.Wait()
+	}
+}
