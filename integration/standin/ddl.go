@@ -246,9 +246,16 @@ func (p *parser) alterStatement() statement {
 	case p.accept("SET", "COMMENT", "="):
 		t.Comment = p.take(tokenString).text
 	case p.accept("ADD", "COLUMN"):
-		added := column{ID: newID(), Name: p.identifier(), Type: p.dataType()}
+		added := p.columnDefinition()
+		if added.NotNull {
+			refuse(codeUnsupported, "the stand-in adds only nullable columns")
+		}
 		t.Columns = append(t.Columns, added)
 		c.sql = []string{fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s", t.ID, added.ID, added.Type.duck())}
+	case p.accept("DROP", "COLUMN"):
+		dropped := p.columnOf(t)
+		t.Columns = slices.DeleteFunc(t.Columns, func(c column) bool { return c == dropped })
+		c.sql = []string{fmt.Sprintf("ALTER TABLE %s DROP COLUMN %s", t.ID, dropped.ID)}
 	case p.accept("RENAME", "COLUMN"):
 		renamed := altered()
 		p.expect("TO")

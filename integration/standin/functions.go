@@ -91,6 +91,12 @@ func (p *parser) call() expr {
 	if p.staged == nil && slices.Contains([]string{"COUNT", "COUNT_IF", "SUM", "MIN", "MAX", "ROW_NUMBER"}, name) {
 		return p.aggregate(name)
 	}
+	if current, ok := map[string]string{
+		"CURRENT_DATABASE": p.session.current.Database, "CURRENT_WAREHOUSE": p.session.warehouse, "CURRENT_ROLE": p.session.role,
+	}[name]; ok && p.staged == nil {
+		p.expect(")")
+		return typed(textType, "nullif(%s, '')", quoteText(current))
+	}
 	f, known := functions[name]
 	if !known || (p.staged != nil && !f.inCopy) {
 		refuse(codeUnknownFunction, "unknown function %s (or one that is not supported here)", name)
