@@ -50,6 +50,19 @@ type sqlError struct {
 
 func (e *sqlError) Error() string { return fmt.Sprintf("%06d: %s", e.code, e.message) }
 
+// state gives the class of the error's SQLSTATE.
+func (e *sqlError) state() string {
+	switch {
+	case e.code >= codeBadLogin:
+		return "08000"
+	case e.code >= codeBadValue:
+		return "22000"
+	case e.code >= codeInvalidIdentifier:
+		return "42000"
+	}
+	return "57000"
+}
+
 func errorf(code int, format string, args ...any) *sqlError {
 	return &sqlError{code, fmt.Sprintf(format, args...)}
 }
@@ -82,11 +95,12 @@ func asSQLError(err error) *sqlError {
 		}
 	}
 	if e, ok := errors.AsType[*duckdb.Error](err); ok {
+		message, _, _ := strings.Cut(e.Msg, "\n") // the rest quotes the translated statement
 		switch e.Type {
 		case duckdb.ErrorTypeConversion, duckdb.ErrorTypeOutOfRange, duckdb.ErrorTypeInvalidInput:
-			return errorf(codeBadValue, "%s", e.Msg)
+			return errorf(codeBadValue, "%s", message)
 		case duckdb.ErrorTypeBinder, duckdb.ErrorTypeParser:
-			return errorf(codeSyntax, "SQL compilation error: %s", e.Msg)
+			return errorf(codeSyntax, "SQL compilation error: %s", message)
 		default:
 		}
 	}

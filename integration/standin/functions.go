@@ -41,6 +41,7 @@ var functions = map[string]function{
 		return typed(textType, "repeat(%s, %s::BIGINT)", cast(a[0], textType), a[1])
 	}},
 	"TO_BINARY":  {1, 1, true, func(a []expr) expr { return cast(a[0], binaryType) }},
+	"TO_NUMBER":  {1, 2, true, toNumber},
 	"TO_VARCHAR": {1, 2, true, toVarchar},
 	"TO_CHAR":    {1, 2, true, toVarchar},
 	"TO_VARIANT": {1, 1, true, func(a []expr) expr { return typed(variantType, "to_json(%s)::VARCHAR", a[0]) }},
@@ -73,6 +74,18 @@ func constant(e expr) string {
 		refuse(codeSyntax, "an argument needs to be a constant string")
 	}
 	return text
+}
+
+func toNumber(a []expr) expr {
+	if len(a) == 1 {
+		return cast(a[0], integerType)
+	}
+	format := constant(a[1])
+	if format == "" || len(format) > 16 || strings.Trim(format, "X") != "" {
+		refuse(codeUnsupported, "the stand-in's only number format is up to 16 hexadecimal digits")
+	}
+	digits := cast(a[0], dataType{Kind: kindText, Length: len(format)})
+	return typed(integerType, "('0x' || %s)::UBIGINT::%s", digits, integerType.duck())
 }
 
 func toVarchar(a []expr) expr {

@@ -70,7 +70,7 @@ func reply(w http.ResponseWriter, data object) { send(w, object{"success": true,
 
 func replyError(w http.ResponseWriter, err error) {
 	e := asSQLError(err)
-	send(w, object{"success": false, "code": fmt.Sprintf("%06d", e.code), "message": e.message, "data": object{}})
+	send(w, object{"success": false, "code": fmt.Sprintf("%06d", e.code), "message": e.message, "data": object{"sqlState": e.state()}})
 }
 
 func decode(w http.ResponseWriter, r *http.Request, into any) bool {

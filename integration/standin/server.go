@@ -179,7 +179,7 @@ func (s *Server) Open(options ...string) (*sql.DB, error) {
 	if err := quietDriver(); err != nil {
 		return nil, err
 	}
-	dsn := []string{strings.TrimPrefix(s.URL(), "snowflake://"), "TIMEZONE=UTC", "maxRetryCount=1", "cleanupTimeout=1"}
+	dsn := []string{strings.TrimPrefix(s.URL(), "snowflake://"), "TIMEZONE=UTC&CLIENT_TELEMETRY_ENABLED=false&maxRetryCount=1&cleanupTimeout=1"}
 	return sql.Open("snowflake", strings.Join(append(dsn, options...), "&"))
 }
 

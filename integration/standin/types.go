@@ -173,6 +173,9 @@ func cast(e expr, to dataType) expr {
 	case to.Kind == kindBinary && from == kindBinary:
 		return typed(to, "%s", e).unless(fmt.Sprintf("octet_length(%s) > %d", e, to.Length), codeTooLong, "Binary value is too long and would be truncated")
 	}
+	if to.Kind.dated() && from == kindText {
+		e = typed(e.typ, `regexp_replace(%s, ' ([-+]\d\d:?\d\d)$', '\1')`, e) // DuckDB takes no space before an offset
+	}
 	converted := typed(to, "%s::%s", e, to.duck())
 	switch {
 	case to.Kind.dated() && (from.dated() || from == kindText):
