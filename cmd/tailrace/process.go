@@ -12,6 +12,7 @@ import (
 	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/terminal"
 	applypostgres "github.com/tailrace/tailrace/services/apply-postgres"
+	applysnowflake "github.com/tailrace/tailrace/services/apply-snowflake"
 	"github.com/tailrace/tailrace/services/capture"
 	"github.com/tailrace/tailrace/services/control"
 )
@@ -134,6 +135,11 @@ func wireTarget(settings *config.Config, target config.Target, spoolDir string) 
 		wired.Connect = func(ctx context.Context) (apply.Writer, error) {
 			return applypostgres.Connect(ctx, settings.Pipeline, target.Name, *target.Postgres)
 		}
+		return wired
+	}
+	wired.Freshness = target.Snowflake.Freshness
+	wired.Connect = func(ctx context.Context) (apply.Writer, error) {
+		return applysnowflake.Connect(ctx, settings.Pipeline, *target.Snowflake, spoolDir)
 	}
 	return wired
 }
