@@ -32,7 +32,7 @@ type snowflakeRig struct {
 
 func newSnowflakeRig(t *testing.T) *snowflakeRig {
 	t.Helper()
-	r := &snowflakeRig{t: t, server: newSnowflake(t), spool: filepath.Join(t.TempDir(), "a [b]*")}
+	r := &snowflakeRig{t: t, server: newSnowflake(t), spool: filepath.Join(t.TempDir(), `it's [a]\b*`)}
 	var err error
 	r.db, err = r.server.Open()
 	testbed.Must(t, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 	applysnowflake "github.com/tailrace/tailrace/services/apply-snowflake"
 )
 
@@ -119,6 +120,35 @@ func TestSnowflakeTellsKeylessCopiesApart(t *testing.T) {
 	r.expect("SELECT COUNT(_tailrace_run_id) FROM t WHERE _tailrace_loaded_at >= _tailrace_run_started_at", "2")
 }
 
+func TestSnowflakeLoadsManyInterleavedTables(t *testing.T) {
+	t.Parallel()
+	r, frames := newSnowflakeRig(t), make(chan *event.Frame, 100)
+	var tables []apply.TableLoad
+	for i := range 12 {
+		tables = append(tables, apply.TableLoad{Table: textTable(numbered("t", i), nil, "v")})
+	}
+	for _, value := range []string{"a", "b"} {
+		for _, load := range tables {
+			frame, err := event.DecodeFrame(&pb.Frame{TableId: load.Table.Id, Encoding: event.Text, Rows: textRow(value + load.Table.Name)})
+			testbed.Must(t, err)
+			frames <- frame
+		}
+	}
+	close(frames)
+	w, _ := r.claim()
+	testbed.Must(t, w.Load(t.Context(), &apply.Load{Tables: tables, Frames: frames}))
+	// The shadows that are activated later must outlast the first commit.
+	for i, some := range [][]apply.TableLoad{tables[:6], tables[6:]} {
+		testbed.Must(t, w.Write(t.Context(), &apply.Batch{Activate: some}))
+		testbed.Must(t, r.commit(w, event.LSN(100+i)))
+	}
+	for _, load := range tables {
+		name := load.Table.Name
+		r.expect("SELECT v, _tailrace_sequence FROM "+name, "a"+name+",0", "b"+name+",1")
+	}
+	r.expectNoLeftovers()
+}
+
 // loadedSnowflake returns a writer whose table t holds the rows a,1 and b,2 at position 100.
 func loadedSnowflake(t *testing.T) (*snowflakeRig, apply.Writer, *event.Table) {
 	t.Helper()
@@ -214,7 +244,7 @@ func TestSnowflakeNeedsAWarehouseOnlyToCommitRows(t *testing.T) {
 
 	seen, err := r.connect().State(t.Context())
 	testbed.Must(t, err)
-	w, claimed := r.claim()
+	_, claimed := r.claim()
 	for _, state := range []apply.State{seen, claimed} {
 		if state.Position != 900 || state.CommitTime != 900 || len(state.Tables) != 1 || state.Membership.GetMember() != "warehouse" {
 			t.Errorf("state after idle commits: %+v", state)

@@ -178,7 +178,7 @@ func (p *parser) tableDefinition(t *entry) string {
 	}
 	definitions := make([]string, len(t.Columns))
 	for i, c := range t.Columns {
-		definitions[i] = c.ID + " " + c.Type.duck()
+		definitions[i] = c.ID + " " + c.Type.stored()
 	}
 	create := "CREATE TABLE "
 	switch t.Kind {
@@ -251,7 +251,7 @@ func (p *parser) alterStatement() statement {
 			refuse(codeUnsupported, "the stand-in adds only nullable columns")
 		}
 		t.Columns = append(t.Columns, added)
-		c.sql = []string{fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s", t.ID, added.ID, added.Type.duck())}
+		c.sql = []string{fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s", t.ID, added.ID, added.Type.stored())}
 	case p.accept("DROP", "COLUMN"):
 		dropped := p.columnOf(t)
 		t.Columns = slices.DeleteFunc(t.Columns, func(c column) bool { return c == dropped })
@@ -288,5 +288,5 @@ func (p *parser) alterColumn(t *entry, c *column) []string {
 		refuse(codeCannotAlter, "cannot change the type of column %s in this way", c.Name)
 	}
 	c.Type = to
-	return []string{fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE %s", t.ID, c.ID, to.duck())}
+	return []string{fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE %s", t.ID, c.ID, to.stored())}
 }

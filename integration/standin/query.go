@@ -19,7 +19,11 @@ type relation struct {
 }
 
 func (r relation) column(c column) expr {
-	return expr{sql: r.alias + "." + c.ID, typ: c.Type, name: c.Name}
+	e := expr{sql: r.alias + "." + c.ID, typ: c.Type, name: c.Name}
+	if c.Type.stored() != c.Type.duck() {
+		e.sql += "::" + c.Type.duck()
+	}
+	return e
 }
 
 // scope holds the names that an expression may use.

@@ -190,6 +190,11 @@ var rules = map[string]string{
 		SELECT 'infinity'::TIMESTAMP => error 100038
 		SELECT '24:00:00'::TIME => error 100038
 		SELECT 5::TIMESTAMP => error 2023`,
+	"negative zero": `
+		CREATE TABLE t (f FLOAT)
+		INSERT INTO t VALUES (0)
+		UPDATE t SET f = '-0' WHERE f = 0
+		SELECT f FROM t => -0`,
 	"variant": `
 		CREATE TABLE t (v VARIANT)
 		INSERT INTO t SELECT '{}' => error 2023

@@ -69,6 +69,14 @@ func (t dataType) duck() string {
 	return duckTypes[t.Kind]
 }
 
+// stored is the type of a DuckDB column. A FLOAT is kept as text, because DuckDB skips an update from 0 to -0.
+func (t dataType) stored() string {
+	if t.Kind == kindReal {
+		return "VARCHAR"
+	}
+	return t.duck()
+}
+
 func (p *parser) dataType() dataType {
 	name := p.take(tokenWord).text
 	size := func(standard, least, most int) int {
@@ -240,7 +248,7 @@ func assign(e expr, c column) string {
 	if c.NotNull {
 		stored = stored.unless(stored.sql+" IS NULL", codeNull, "NULL result in a non-nullable column")
 	}
-	return stored.sql
+	return stored.sql + "::" + c.Type.stored()
 }
 
 // wireText renders a value as the driver reads it from a JSON result.

@@ -106,7 +106,7 @@ func driverSettings(target config.Snowflake) (*gosnowflake.Config, error) {
 	settings.ValidateDefaultParameters = gosnowflake.ConfigBoolTrue
 	settings.MaxRetryCount = 1 // The applier retries, and says that it does.
 	settings.CleanupTimeout = cleanupTimeout
-	settings.Tracing = ""
+	settings.Tracing = ""                         //nolint:staticcheck // Deprecated, but a DSN can still turn the log on with it.
 	settings.ConnectionDiagnosticsEnabled = false // It would end the process.
 	return settings, nil
 }

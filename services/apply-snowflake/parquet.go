@@ -39,7 +39,7 @@ type fileWriter struct {
 	encoding event.Encoding
 	decoders []decoder
 	file     *os.File
-	writer   *parquet.Writer
+	writer   *parquet.GenericWriter[any] // used only through its columns
 
 	// chunk aliases the rows that were added, and scratch.
 	chunk   [][]parquet.Value
@@ -76,7 +76,7 @@ func newFileWriter(dir string, t *table, encoding event.Encoding, columns []colu
 		fields[fieldName(i)] = parquet.Optional(c.parquet)
 		options = append(options, parquet.SkipPageBounds(fieldName(i)))
 	}
-	w.writer = parquet.NewWriter(file, append(options, parquet.NewSchema("row", fields))...)
+	w.writer = parquet.NewGenericWriter[any](file, append(options, parquet.NewSchema("row", fields))...)
 	return w, nil
 }
 

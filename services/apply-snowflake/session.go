@@ -75,8 +75,9 @@ func (s *session) first(ctx context.Context, statement string) (record, error) {
 	return append(records, record{})[0], err
 }
 
-// globEscaper protects a local path from the driver, which reads it as a pattern.
-var globEscaper = strings.NewReplacer(`*`, `[*]`, `?`, `[?]`, `[`, `[[]`, `\`, `[\\]`)
+// globEscaper turns a local path into the pattern that PUT takes. What the driver would misread becomes a wildcard,
+// which matches no other file because our folders have random names.
+var globEscaper = strings.NewReplacer(`*`, `?`, `[`, `?`, `\`, `?`, `'`, `?`)
 
 // upload moves a local file into a folder of a stage.
 func (s *session) upload(ctx context.Context, path, folder string) error {

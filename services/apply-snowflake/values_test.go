@@ -94,8 +94,9 @@ func sampleFile(t testing.TB, encoding event.Encoding) (*fileWriter, func()) {
 		{pgtype.TimestamptzOID, "2026-01-02 03:04:05.6789+00", at},
 		{pgtype.TimestamptzOID, "2026-01-02 03:04:05.6789+00", at},
 	} {
-		data, err := []byte(c.text), error(nil)
+		data := []byte(c.text)
 		if encoding == event.Binary {
+			var err error
 			if data, err = pgtype.NewMap().Encode(c.oid, pgtype.BinaryFormatCode, c.value, nil); err != nil {
 				t.Fatal(err)
 			}
