@@ -14,6 +14,9 @@ type Config struct {
 	Targets []Target
 	Bus     Bus
 	Control Control
+
+	policy  Policy // defaults:
+	entries tableEntries
 }
 
 // Slot returns the name of the pipeline's replication slot.
@@ -27,6 +30,8 @@ type Source struct {
 	Publication string
 	// ManagePublication is false when the publication is to be used as it is.
 	ManagePublication bool
+	// InitialLoad is false when the rows that exist at the start are not copied.
+	InitialLoad bool
 	// WALWarning and WALCritical are thresholds for the WAL that the slot holds, in bytes.
 	WALWarning, WALCritical int64
 }
@@ -37,12 +42,24 @@ type Target struct {
 	Name      string
 	Postgres  *Postgres
 	Snowflake *Snowflake
+	// Schema holds all of the target's tables. It is as written, less its double quotes, and
+	// empty when they keep the source's schemas.
+	Schema string
+	// Tables narrows the pipeline's selection. The zero value takes all of it.
+	Tables Selection
+	// CreateTables is false when only `prepare` may create tables.
+	CreateTables bool
+
+	policy  Policy
+	entries tableEntries
 }
 
 // Postgres holds the settings of a PostgreSQL target.
 type Postgres struct {
 	URL   string
 	Apply ApplyMode
+	// FireTriggers is false when changes are applied as a replica.
+	FireTriggers bool
 }
 
 // ApplyMode says how a batch of changes is written to PostgreSQL.
@@ -116,7 +133,7 @@ const (
 
 func defaults() *Config {
 	return &Config{
-		Source:  Source{ManagePublication: true, WALWarning: 1 << 30, WALCritical: 10 << 30},
+		Source:  Source{ManagePublication: true, InitialLoad: true, WALWarning: 1 << 30, WALCritical: 10 << 30},
 		Bus:     Bus{Replicas: 1, MaxBytes: 8 << 30},
 		Control: Control{Listen: "127.0.0.1:7470", ListenIsDefault: true},
 	}

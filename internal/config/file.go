@@ -28,13 +28,13 @@ func fromFile(path string, content []byte) (*Config, error) {
 		"pipeline": parsed(&l.config.Pipeline, "up to 63 lower-case letters, digits and underscores",
 			func(s string) (string, bool) { return s, pipelineName.MatchString(s) }),
 		"source":   l.readSource,
-		"tables":   l.readTables,
-		"exclude":  each(l.readExclusion),
+		"tables":   func(v value) error { return l.config.entries.read(v, &l.config.Tables, pipelineTableKeys) },
+		"exclude":  each(patternReader(l.config.Tables.addExclusion)),
 		"targets":  l.readTargets,
 		"bus":      l.readBus,
 		"control":  l.readControl,
 		"on_gap":   only("stop"),
-		"defaults": keys{}.withPolicies().read,
+		"defaults": keys{}.withPolicies(&l.config.policy).read,
 		"schedule": unsupported,
 		"auth":     onlyEmpty,
 		"queries":  onlyEmpty,
@@ -61,7 +61,7 @@ func (l *loader) readSource(v value) error {
 		"manage_publication": boolean(&source.ManagePublication),
 		"wal_warning":        size(&source.WALWarning, 1),
 		"wal_critical":       size(&source.WALCritical, 1),
-		"initial_load":       onlyTrue,
+		"initial_load":       boolean(&source.InitialLoad),
 	}.withSecret("url", &address).read(v)
 	if err != nil {
 		return err
@@ -86,46 +86,6 @@ func (l *loader) readSource(v value) error {
 		return address.from.locate(err)
 	}
 	return address.from.locate(l.taken.claim(l.source, "the source"))
-}
-
-func (l *loader) readTables(v value) error {
-	if v.kind != scalar && len(v.entries) == 0 {
-		return v.errorf("tables is empty").WithFix("list at least one table, or remove the key to replicate all of them")
-	}
-	return each(l.readTable)(v)
-}
-
-func (l *loader) readTable(v value) error {
-	name := patternReader(l.config.Tables.addTable)
-	if v.kind != mapping {
-		return name(v)
-	}
-	err := keys{
-		"name":            name,
-		"columns":         unsupported,
-		"exclude_columns": onlyEmpty,
-		"column_types":    onlyEmpty,
-		"where":           unsupported,
-		"key":             unsupported,
-	}.withPolicies().read(v)
-	if err == nil && !v.has("name") {
-		return v.missing("name")
-	}
-	return err
-}
-
-func (l *loader) readExclusion(v value) error {
-	return patternReader(l.config.Tables.addExclusion)(v)
-}
-
-func patternReader(add func(string) error) reader {
-	return func(v value) error {
-		text, err := v.expanded()
-		if err != nil {
-			return err
-		}
-		return v.locate(add(text))
-	}
 }
 
 func (l *loader) readBus(v value) error {

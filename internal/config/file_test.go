@@ -71,9 +71,9 @@ func TestDefaults(t *testing.T) {
 		Pipeline: "shop",
 		Source: Source{
 			URL: "postgres://app:hunter2@localhost:5432/shop", Publication: "tailrace_shop",
-			ManagePublication: true, WALWarning: 1 << 30, WALCritical: 10 << 30,
+			ManagePublication: true, InitialLoad: true, WALWarning: 1 << 30, WALCritical: 10 << 30,
 		},
-		Targets: []Target{{Name: "replica", Postgres: &Postgres{"postgres://app:hunter2@localhost:5432/copy", Collapsed}}},
+		Targets: []Target{{Name: "replica", CreateTables: true, Postgres: &Postgres{"postgres://app:hunter2@localhost:5432/copy", Collapsed, false}}},
 		Bus:     Bus{Replicas: 1, MaxBytes: 8 << 30},
 		Control: Control{Listen: "127.0.0.1:7470", ListenIsDefault: true},
 	})
@@ -94,7 +94,7 @@ source:
 on_gap: Stop
 tables:
   - sales.*
-  - {name: orders, deletes: hard, exclude_columns: []}
+  - {name: orders, deletes: hard}
 exclude: [sales.cache_*]
 defaults: {mode: mirror, deletes: hard, truncate: apply, schema_changes: follow}
 targets:
@@ -134,19 +134,19 @@ queries: {}
 		t.Fatalf("credentials file %q", tokenFile)
 	}
 	requireEqual(t, config.Slot(), "tailrace_sales")
-	requireEqual(t, config.Source, Source{"postgres://localhost/shop", "My Publication", false, 1e9, 2 << 30})
+	requireEqual(t, config.Source, Source{"postgres://localhost/shop", "My Publication", false, true, 1e9, 2 << 30})
 	requireEqual(t, config.Bus, Bus{"nats://127.0.0.1:4222, tls://127.0.0.1:4223", tokenFile, 3, 1 << 20})
 	requireEqual(t, config.Control, Control{Listen: ":80", Token: "00_12"})
 	requireEqual(t, config.Tables, selection(t, []string{"sales.*", "orders"}, []string{"sales.cache_*"}))
 	requireEqual(t, config.Targets, []Target{
-		{Name: "Replica", Postgres: &Postgres{"host=localhost dbname=copy password=a$b${c}", Ordered}},
-		{Name: "dsn", Snowflake: &Snowflake{DSN: "u:p@account/db", Freshness: 10 * time.Minute}},
-		{Name: "second", Snowflake: &Snowflake{
+		{Name: "Replica", CreateTables: true, Postgres: &Postgres{"host=localhost dbname=copy password=a$b${c}", Ordered, false}},
+		{Name: "dsn", CreateTables: true, Snowflake: &Snowflake{DSN: "u:p@account/db", Freshness: 10 * time.Minute}},
+		{Name: "second", CreateTables: true, Snowflake: &Snowflake{
 			Account: "org-account", User: "TAILRACE", Role: "LOADER", Warehouse: "WH", Database: "OTHER",
 			Host: "127.0.0.1", Protocol: "http", Port: 8443, Freshness: 90 * time.Minute,
 			Auth: Auth{Type: PAT, Token: "t0ken", TokenFile: tokenFile},
 		}},
-		{Name: "warehouse", Snowflake: &Snowflake{
+		{Name: "warehouse", CreateTables: true, Snowflake: &Snowflake{
 			Account: "org-account", User: "TAILRACE", Role: "LOADER", Warehouse: "WH", Database: "ANALYTICS",
 			Auth: Auth{Type: KeyPair, PrivateKey: "A\nB", Passphrase: "a: b #c ${NOT_EXPANDED}"},
 		}},
@@ -259,15 +259,9 @@ func TestUnsupportedSettingsAreRefused(t *testing.T) {
 		requireFault(t, err, "not supported by this version")
 		requireFault(t, err, defaultFile+":7: ")
 	}
-	refused(targetsSection + sourceSection + "  initial_load: false")
 	for _, line := range []string{
-		"on_gap: reload", "schedule: '* * * * *'", "auth: {a: {}}", "queries: {a: {}}",
-		"defaults: {mode: append}", "defaults: {deletes: soft}", "defaults: {truncate: stop}", "defaults: {schema_changes: stop}",
-		"tables: [{name: t, exclude_columns: [a]}]", "tables: [{name: t, exclude_columns: a}]", "tables: [{name: t, columns: []}]",
-		"tables: [{name: t, column_types: {a: b}}]", "tables: [{name: t, where: a}]", "tables: [{name: t, key: [a]}]",
-		"tables: [{name: t, deletes: skip}]",
-		"    create_tables: false", "    shards: 2", "    schema: S", "    tables: [t]", "    detach_at: 1GB", "    mode: replace",
-		"      triggers: fire", "  w: {snowflake: {auth: {ref: a}}}",
+		"on_gap: reload", "schedule: '* * * * *'", "auth: {a: {}}", "queries: {a: {}}", "tables: [{name: t, column_types: {a: b}}]",
+		"    shards: 2", "    detach_at: 1GB", "  w: {snowflake: {auth: {ref: a}}}",
 	} {
 		refused(minimal + line)
 	}

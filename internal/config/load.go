@@ -73,7 +73,7 @@ func fromURLs(flags Flags) (*Config, error) {
 		if err := taken.claim(database, label); err != nil {
 			return nil, err
 		}
-		target.Name = deriveTarget(database)
+		target.Name, target.CreateTables = deriveTarget(database), true
 		config.Targets = append(config.Targets, target)
 	}
 	config.complete(source)

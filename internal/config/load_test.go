@@ -23,8 +23,8 @@ func mustLoadURLs(t *testing.T, source string, targets ...string) *Config {
 func TestURLs(t *testing.T) {
 	const replica, dsn = "host=localhost port=5433 dbname=copy", "u:p@org-account/analytics?warehouse=w"
 	want := []Target{
-		{Name: "analytics-2b666a10", Snowflake: &Snowflake{DSN: dsn, Freshness: 10 * time.Minute}},
-		{Name: "copy-cae6248b", Postgres: &Postgres{replica, Collapsed}},
+		{Name: "analytics-2b666a10", CreateTables: true, Snowflake: &Snowflake{DSN: dsn, Freshness: 10 * time.Minute}},
+		{Name: "copy-cae6248b", CreateTables: true, Postgres: &Postgres{replica, Collapsed, false}},
 	}
 	requireEqual(t, mustLoadURLs(t, sourceURL, replica, snowflakeScheme+dsn).Targets, want)
 	requireEqual(t, mustLoadURLs(t, sourceURL, snowflakeScheme+dsn, replica).Targets, want)

@@ -11,7 +11,7 @@ func unsupported(v value) error {
 
 // onlyEmpty accepts a list or mapping without entries.
 func onlyEmpty(v value) error {
-	if v.kind == scalar || len(v.entries) > 0 {
+	if !v.empty() {
 		return unsupported(v)
 	}
 	return nil
@@ -32,15 +32,4 @@ func only(spellings ...string) reader {
 		return v.errorf("%s other than %s is not supported by this version", v.name(), spellings[0]).
 			WithFix("set it to %s, or remove the key", spellings[0])
 	}
-}
-
-func onlyTrue(v value) error { return only("true", "yes", "on")(v) }
-
-// withPolicies adds the keys of defaults:, which a target or a table may override.
-func (k keys) withPolicies() keys {
-	k["mode"] = only("mirror")
-	k["deletes"] = only("hard")
-	k["truncate"] = only("apply")
-	k["schema_changes"] = only("follow")
-	return k
 }

@@ -31,6 +31,9 @@ func NewSelection(tables, exclude []string) (Selection, error) {
 	return s, nil
 }
 
+// ParseTableName reads a name or pattern from the command line, as if it were an entry of tables:.
+func ParseTableName(text string) (Selection, error) { return NewSelection([]string{text}, nil) }
+
 func (s *Selection) addTable(text string) error {
 	p, err := parsePattern(text)
 	if err == nil {
@@ -76,6 +79,14 @@ func (p pattern) matches(schema, table string) bool {
 	return p.table.matches(table) && p.schema.matches(schema)
 }
 
+// named reports whether p has no wildcard.
+func (p pattern) named() bool { return len(p.schema) == 1 && len(p.table) == 1 }
+
+// overlaps reports whether some table could match both patterns.
+func (p pattern) overlaps(other pattern) bool {
+	return p.schema.overlaps(other.schema) && p.table.overlaps(other.table)
+}
+
 // glob is the literal pieces of a name, with a wildcard between each two.
 type glob []string
 
@@ -91,6 +102,19 @@ func (g glob) matches(name string) bool {
 		_, rest, ok = strings.Cut(rest, piece)
 	}
 	return ok && strings.HasSuffix(rest, g[len(g)-1])
+}
+
+func (g glob) overlaps(other glob) bool {
+	switch {
+	case len(g) == 1:
+		return other.matches(g[0])
+	case len(other) == 1:
+		return g.matches(other[0])
+	}
+	// The wildcards of each can hold the middle pieces of the other, so only the ends can disagree.
+	last, otherLast := g[len(g)-1], other[len(other)-1]
+	return (strings.HasPrefix(g[0], other[0]) || strings.HasPrefix(other[0], g[0])) &&
+		(strings.HasSuffix(last, otherLast) || strings.HasSuffix(otherLast, last))
 }
 
 const namePart = `((?:"(?:[^"]|"")+"|[^".,\s])+)`

@@ -61,3 +61,23 @@ func TestUnmatched(t *testing.T) {
 	s := selection(t, []string{"orders", "Odrers", "sales.*"}, []string{"absent"})
 	requireEqual(t, s.Unmatched([][2]string{{"public", "orders"}}), []string{"Odrers", "sales.*"})
 }
+
+func TestOverlap(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"a*", "*b"}: true, {"a*", "ab*c"}: true, {"*.t", "s.*"}: true,
+		{"a*", "b*"}: false, {"*a", "*b"}: false, {"s.*", "r.*"}: false, {"*.t", "s.u*"}: false,
+	} {
+		patterns := selection(t, pair[:], nil).include
+		if patterns[0].overlaps(patterns[1]) != want || patterns[1].overlaps(patterns[0]) != want {
+			t.Errorf("%q: want %v", pair, want)
+		}
+	}
+}
+
+func TestParseTableName(t *testing.T) {
+	s, err := ParseTableName(`"Odd.Name"`)
+	requireEqual(t, err, nil)
+	requireEqual(t, []bool{s.Includes("public", "Odd.Name"), s.Includes("public", "orders")}, []bool{true, false})
+	_, err = ParseTableName("")
+	requireFault(t, err, "not a table name")
+}

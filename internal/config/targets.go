@@ -27,7 +27,7 @@ func (l *loader) readTargets(v value) error {
 }
 
 func (l *loader) readTarget(name string, v value) error {
-	target := Target{Name: name}
+	target := Target{Name: name, CreateTables: true}
 	var address value // where the target's database is named
 	err := keys{
 		"postgres": func(v value) (err error) {
@@ -40,18 +40,28 @@ func (l *loader) readTarget(name string, v value) error {
 			address, err = target.Snowflake.read(v)
 			return err
 		},
-		"create_tables": onlyTrue,
-		"shards":        only("1"),
-		"schema":        unsupported,
-		"tables":        unsupported,
-		"detach_at":     only("never"),
-	}.withPolicies().read(v)
+		"create_tables": boolean(&target.CreateTables),
+		"schema": parsed(&target.Schema, "the name of one schema", func(s string) (string, bool) {
+			return unquote(s), schemaName.MatchString(s)
+		}),
+		"tables":    func(v value) error { return target.entries.read(v, &target.Tables, targetTableKeys) },
+		"defaults":  keys{}.withPolicies(&target.policy).read,
+		"shards":    only("1"),
+		"detach_at": only("never"),
+	}.withPolicies(&target.policy).read(v)
 	if err != nil {
 		return err
 	}
 	if (target.Postgres == nil) == (target.Snowflake == nil) {
 		return v.errorf("%s needs exactly one of postgres and snowflake", v.name()).
 			WithFix("give each database a target of its own, with its settings under postgres: or snowflake:")
+	}
+	switch schema, _ := v.get("schema"); {
+	case strings.EqualFold(target.Schema, "tailrace"):
+		return schema.errorf("the schema tailrace is reserved for bookkeeping").WithFix("choose another name")
+	case target.Postgres != nil && (len(target.Schema) > maxIdentifierLength || strings.HasPrefix(target.Schema, "pg_")):
+		return schema.errorf("%s is not a name that PostgreSQL allows", schema.name()).
+			WithFix("use up to 63 bytes, and do not start with pg_")
 	}
 	database, err := target.place()
 	if err != nil {
@@ -64,14 +74,15 @@ func (l *loader) readTarget(name string, v value) error {
 // read fills p, and returns the value that names the database.
 func (p *Postgres) read(v value) (value, error) {
 	var address secret
+	var triggers string
 	err := keys{
 		"apply":    oneOf(&p.Apply, Collapsed, Ordered),
-		"triggers": only("skip"),
+		"triggers": oneOf(&triggers, "skip", "fire"),
 	}.withSecret("url", &address).read(v)
 	if err == nil && !address.given() {
 		err = v.missing("url")
 	}
-	p.URL = address.trimmed()
+	p.URL, p.FireTriggers = address.trimmed(), triggers == "fire"
 	return address.from, err
 }
 

@@ -55,6 +55,9 @@ func (v value) has(key string) bool {
 	return ok
 }
 
+// empty reports whether a list or mapping has no entries, or the value is left out.
+func (v value) empty() bool { return v.kind != scalar && len(v.entries) == 0 }
+
 // locate puts the value's place before an error from elsewhere.
 func (v value) locate(err error) error {
 	if err == nil {
