@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/bus"
+	"github.com/tailrace/tailrace/internal/config"
+	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/retry"
 	"github.com/tailrace/tailrace/internal/watch"
@@ -23,7 +26,8 @@ const firstPlanTimeout = 3 * time.Second
 
 // Target is a target and how to apply to it.
 type Target struct {
-	Name string
+	config.Target
+	Settings *config.Config
 	// Connect opens a new session.
 	Connect func(context.Context) (Writer, error)
 	// Ordered has changes written one by one instead of folded.
@@ -32,6 +36,10 @@ type Target struct {
 	Freshness time.Duration
 	// SpoolDir is a folder for temporary files.
 	SpoolDir string
+	// DropColumnSQL returns the statement with which a person would remove a column.
+	DropColumnSQL func(table *event.Table, column string) string
+	// ConfirmOverwrite, if set, asks whether a first load may go ahead despite an ErrForeignRows.
+	ConfirmOverwrite func(ctx context.Context, refusal error) bool
 }
 
 type applier struct {
@@ -43,13 +51,18 @@ type applier struct {
 	report   *bus.Reporter[*pb.TargetReport]
 	progress progress
 	// claimed says that some session has got as far as writing.
-	claimed bool
+	claimed   bool
+	decisions decisions
+	// overwriteAll is the answer to ConfirmOverwrite. It holds for the first load.
+	overwriteAll atomic.Bool
+	// refreshed holds the tables in replace mode whose load this process has committed.
+	refreshed map[uint32]bool
 }
 
 // Run keeps a target up to date until ctx ends. It outlasts every failure, reporting it to control, but for one:
 // it returns the error of a target that does not work when the pipeline is first set up.
 func Run(ctx context.Context, b *bus.Bus, target Target, log *slog.Logger) error {
-	a := &applier{Target: target, Bus: b, log: log.With("target", target.Name), instance: rand.Text()}
+	a := &applier{Target: target, Bus: b, log: log.With("target", target.Name), instance: rand.Text(), refreshed: make(map[uint32]bool)}
 	a.report = bus.NewReporter(b, bus.TargetReports,
 		&pb.TargetReport{Name: target.Name, Instance: a.instance, Phase: pb.TargetPhase_TARGET_PHASE_CONNECTING})
 	a.progress.report = a.report
@@ -70,6 +83,7 @@ func Run(ctx context.Context, b *bus.Bus, target Target, log *slog.Logger) error
 		return err
 	}
 	a.report.Repeat()
+	reporter.Go(func() { _ = bus.Serve(reporting, b, bus.Decisions(a.instance), a.serveDecision) })
 	return retry.Forever(ctx, a.log, a.serve, func(err error, failure *pb.Failure) error {
 		if !a.claimed && !failure.Transient && !a.pipelineExists(ctx) {
 			return err
@@ -99,15 +113,19 @@ func (a *applier) serve(ctx context.Context) error {
 		if _, err := a.plan.Await(ctx, mayWrite); err != nil {
 			return err
 		}
+		waiting := a.decisions.waiting.Load()
 		writer, err := a.Connect(ctx)
-		if err != nil {
-			return named(a.Name, err)
+		if err == nil {
+			err = (&session{applier: a, writer: writer}).run(ctx)
+			writer.Close()
 		}
-		err = (&session{applier: a, writer: writer}).run(ctx)
-		writer.Close()
-		if !errors.Is(err, errRegranted) {
-			return named(a.Name, err)
+		if errors.Is(err, errRegranted) {
+			continue
 		}
+		if err = named(a.Name, err); !fault.IsTransient(err) {
+			a.decisions.answer(waiting, err)
+		}
+		return err
 	}
 }
 

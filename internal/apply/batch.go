@@ -13,22 +13,25 @@ const changeOverhead = 128
 
 // Batch is a run of changes in one encoding. It may end inside a source transaction; a Commit never does.
 type Batch struct {
-	// Activate lists loaded tables whose shadow becomes the table's contents, before any change is applied.
-	Activate []TableLoad
-	Encoding event.Encoding
+	// Alterations come before any change. They count as simultaneous, so tables may trade names.
+	Alterations []Alteration
+	Encoding    event.Encoding
 	// Tables has an entry for each table with at least one change.
 	Tables []*TableChanges
 
 	ordered bool
 	byID    map[uint32]*TableChanges
 	changes uint64
+	latest  event.LSN
 	size    int
 }
 
 // TableChanges is what a batch does to one table.
 type TableChanges struct {
 	Table *event.Table
-	// Folded is the net effect. It is nil for a target that applies in source order.
+	// Log is set for a table in append mode.
+	Log *fold.Log
+	// Folded is the net effect on any other table. It is nil for a target that applies all in source order.
 	Folded *fold.Set
 
 	cursors []event.Cursor
@@ -39,42 +42,45 @@ func NewBatch(ordered bool) *Batch {
 	return &Batch{ordered: ordered, byID: make(map[uint32]*TableChanges)}
 }
 
-// Add takes the changes of a frame that the position from does not include.
+// Add takes the changes of a frame that lie within a span.
 // The frame must fit the table, and have the encoding of those added before it.
-func (b *Batch) Add(table *event.Table, frame *event.Frame, from event.LSN) {
-	cursor := frame.Changes(from)
+func (b *Batch) Add(table *event.Table, frame *event.Frame, span event.Span) {
+	cursor := frame.ChangesIn(span)
 	if !cursor.Next() {
 		return
 	}
 	changes := b.byID[table.Id]
 	if changes == nil {
 		changes = &TableChanges{Table: table}
-		if !b.ordered {
+		if event.Appends(table) {
+			changes.Log = fold.NewLog(table)
+		} else if !b.ordered {
 			changes.Folded = fold.New(table)
 		}
 		b.byID[table.Id] = changes
 		b.Tables = append(b.Tables, changes)
 	}
-	if b.ordered {
-		changes.cursors = append(changes.cursors, cursor)
-	}
+	changes.cursors = append(changes.cursors, cursor)
 	for more := true; more; more = cursor.Next() {
-		if !b.ordered {
+		if changes.Folded != nil {
 			changes.Folded.Add(&cursor.Change)
+		} else if changes.Log != nil {
+			changes.Log.Add(&cursor.Change)
 		}
 		b.changes++
+		b.latest = max(b.latest, cursor.Commit)
 	}
 	b.Encoding = frame.Encoding
 	b.size += len(frame.Rows) + frame.Count*changeOverhead
 }
 
-func (b *Batch) empty() bool { return len(b.Tables) == 0 && len(b.Activate) == 0 }
+func (b *Batch) empty() bool { return len(b.Tables) == 0 && len(b.Alterations) == 0 }
 
-// InOrder yields the changes of an ordered batch as the source made them. It can be used once,
-// and each change is valid until the next.
-func (b *Batch) InOrder() iter.Seq2[*event.Table, *event.Change] {
+// InOrder yields the changes to some of a batch's tables as the source made them. A table's changes can be read so
+// only once, and each is valid until the next.
+func InOrder(tables []*TableChanges) iter.Seq2[*event.Table, *event.Change] {
 	return func(yield func(*event.Table, *event.Change) bool) {
-		waiting := append(byNextChange(nil), b.Tables...)
+		waiting := append(byNextChange(nil), tables...)
 		heap.Init(&waiting)
 		for len(waiting) > 0 {
 			first := waiting[0]
@@ -99,7 +105,7 @@ type byNextChange []*TableChanges
 func (h byNextChange) Len() int      { return len(h) }
 func (h byNextChange) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h byNextChange) Less(i, j int) bool {
-	return h[i].cursors[0].Compare(h[j].cursors[0].Stamp) < 0
+	return h[i].cursors[0].Before(h[j].cursors[0].Stamp)
 }
 func (h *byNextChange) Push(any) { panic("tables only ever leave the heap") }
 func (h *byNextChange) Pop() any {

@@ -45,13 +45,20 @@ type batcher struct {
 	cadence  cadence
 
 	batch *Batch
+	// replays says that the batch has changes that will be written one by one.
+	replays bool
 	// next is what a commit would record now. It counts only while the last segment was not open.
 	next commit
 	open bool
 	// news says that something has arrived since the last commit.
 	news bool
+	// latest is the last transaction of which a change has gone into a batch.
+	latest event.LSN
+	// awaited is the position that a load or a change of definition last waited for.
+	awaited event.LSN
 	// catalogs are the hashes of the catalog as last fetched and as last announced.
 	catalogs [2]uint64
+	recent   recentKeys
 
 	// While a load runs, the changes of the tables in spooled go to spool. Its outcome arrives on loads,
 	// and waits in finished until the stream has reached its position.
@@ -59,6 +66,8 @@ type batcher struct {
 	spool    *spool
 	loads    chan *loaded
 	finished *loaded
+	// mayWant says that a table may have been sent to be loaded.
+	mayWant bool
 }
 
 func (b *batcher) run(ctx context.Context) error {
@@ -74,6 +83,7 @@ func (b *batcher) run(ctx context.Context) error {
 		timer.Stop()
 		committing := false
 		if !b.open && b.news {
+			b.cadence.eager = b.cadence.eager || b.cadence.urgent(b.next.Position, b.awaited)
 			wait := time.Until(b.cadence.due(b.next.Position, flush))
 			if committing = wait <= 0; !committing {
 				timer.Reset(wait)
@@ -107,7 +117,7 @@ func (b *batcher) run(ctx context.Context) error {
 		case jobs <- offer:
 			b.handed(offer)
 		case b.finished = <-b.loads:
-			b.report.Tell(func(report *pb.TargetReport) { report.AwaitedLsn = uint64(b.finished.at) })
+			b.await(b.finished.snapshot.Commit)
 		case <-timer.C:
 		case <-replanned:
 		case <-ctx.Done():
@@ -117,17 +127,29 @@ func (b *batcher) run(ctx context.Context) error {
 }
 
 func (b *batcher) full() bool {
-	return b.batch.size >= batchSize || b.Ordered && b.batch.size >= orderedBatchSize
+	return b.batch.size >= batchSize || b.replays && b.batch.size >= orderedBatchSize
 }
 
 func (b *batcher) pendingCommit(flush event.LSN) *commit {
 	pending := b.next
 	pending.changes += b.batch.changes
 	pending.urgent = b.cadence.urgent(pending.Position, flush)
-	if len(b.tables.changed) > 0 {
-		pending.Tables = slices.Collect(maps.Values(b.tables.changed))
-	}
+	b.tables.fill(&pending.Checkpoint)
 	return &pending
+}
+
+// fill adds to a checkpoint what the outbox has for it.
+func (o *outbox) fill(checkpoint *Checkpoint) {
+	checkpoint.Forgotten, checkpoint.Log = o.forgotten, o.log
+	if len(o.changed) > 0 {
+		checkpoint.Tables = slices.Collect(maps.Values(o.changed))
+	}
+}
+
+// stored empties the outbox of what fill has taken.
+func (o *outbox) stored() {
+	o.forgotten, o.log = nil, nil
+	clear(o.changed)
 }
 
 func (b *batcher) hand(ctx context.Context, j job) error {
@@ -141,11 +163,28 @@ func (b *batcher) hand(ctx context.Context, j job) error {
 // handed starts a new batch after the writer has taken j.
 func (b *batcher) handed(j job) {
 	b.next.changes += j.batch.changes
-	b.batch = NewBatch(b.Ordered)
+	b.batch, b.replays = NewBatch(b.Ordered), false
 	if j.commit != nil {
 		b.next.changes, b.next.loadedRows, b.news = 0, 0, false
-		clear(b.tables.changed)
+		b.tables.stored()
+		b.recent.age()
 		b.cadence.commit(j.commit.Position, time.Now())
+	}
+}
+
+// commitNow commits what there is, and returns when the writer has.
+func (b *batcher) commitNow(ctx context.Context) error {
+	b.cadence.eager = true
+	if err := b.hand(ctx, job{batch: b.batch, commit: b.pendingCommit(0)}); err != nil {
+		return err
+	}
+	return b.hand(ctx, job{batch: b.batch})
+}
+
+func (b *batcher) await(position event.LSN) {
+	if position > b.awaited {
+		b.awaited = position
+		b.report.Tell(func(report *pb.TargetReport) { report.AwaitedLsn = uint64(position) })
 	}
 }
 
@@ -165,32 +204,19 @@ func (b *batcher) take(ctx context.Context, next *segment) error {
 			}
 		}
 	}
+	if err := b.add(ctx, next.frames, next.from, nil); err != nil {
+		return err
+	}
 	b.open, b.news = next.open, true
 	b.next.Position, b.next.CommitTime = next.to, max(b.next.CommitTime, next.commitTime)
-	if !next.open && next.receipt.Sequence != 0 {
+	if next.open {
+		return nil
+	}
+	if next.receipt.Sequence != 0 {
 		b.next.receipt = next.receipt
 	}
-	return b.add(ctx, next.frames, next.from)
-}
-
-// add puts the frames of one segment into the batch.
-func (b *batcher) add(ctx context.Context, frames []*event.Frame, from event.LSN) error {
-	if b.full() || len(frames) > 0 && len(b.batch.Tables) > 0 && frames[0].Encoding != b.batch.Encoding {
-		if err := b.hand(ctx, job{batch: b.batch}); err != nil {
-			return err
-		}
+	if b.tables.advance(next.to); len(b.tables.alterations) == 0 {
+		return nil
 	}
-	size, wanted := b.batch.size, len(b.tables.wanted)
-	for _, frame := range frames {
-		if table, after := b.tables.route(frame, from); table != nil {
-			b.batch.Add(table, frame, after)
-		}
-	}
-	if b.batch.size > size {
-		b.cadence.gather(b.batch.size-size, time.Now())
-	}
-	if len(b.tables.wanted) != wanted {
-		b.showWanted()
-	}
-	return nil
+	return b.carryOut(ctx)
 }

@@ -19,13 +19,25 @@ type progress struct {
 	toldAt time.Time
 }
 
-// tableIn returns a table's entry in the report's sorted list, adding it if need be.
-func tableIn(report *pb.TargetReport, table *event.Table) *pb.TableReport {
-	i, found := slices.BinarySearchFunc(report.Tables, event.NameOf(table), func(entry *pb.TableReport, name event.Name) int {
+func searchTable(report *pb.TargetReport, table *event.Table) (int, bool) {
+	return slices.BinarySearchFunc(report.Tables, event.NameOf(table), func(entry *pb.TableReport, name event.Name) int {
 		return event.Name{Schema: entry.Schema, Table: entry.Name}.Compare(name)
 	})
+}
+
+// findTable returns a table's entry in the report's sorted list, or nil.
+func findTable(report *pb.TargetReport, table *event.Table) *pb.TableReport {
+	if i, found := searchTable(report, table); found {
+		return report.Tables[i]
+	}
+	return nil
+}
+
+// tableIn returns a table's entry, adding it in the given phase if need be.
+func tableIn(report *pb.TargetReport, table *event.Table, phase pb.TablePhase) *pb.TableReport {
+	i, found := searchTable(report, table)
 	if !found {
-		report.Tables = slices.Insert(report.Tables, i, &pb.TableReport{Schema: table.Schema, Name: table.Name})
+		report.Tables = slices.Insert(report.Tables, i, &pb.TableReport{Schema: table.Schema, Name: table.Name, Phase: phase})
 	}
 	return report.Tables[i]
 }
@@ -36,36 +48,47 @@ func describe(report *pb.TargetReport, state State) {
 	report.AppliedLsn, report.CommitTime, report.AwaitedLsn = uint64(state.Position), state.CommitTime, 0
 	// A target that was wiped or restored no longer has what it acked.
 	report.AckedLsn = min(report.AckedLsn, report.AppliedLsn)
-	report.Tables = nil
+	report.Tables, report.HoldLsn = nil, 0
 	for _, table := range state.Tables {
-		tableIn(report, table.Table).Phase = table.Phase
+		tableIn(report, table.Table, table.Phase)
+	}
+	for _, shadow := range state.Shadows {
+		if report.HoldLsn == 0 || shadow.Since < report.HoldLsn {
+			report.HoldLsn = shadow.Since
+		}
 	}
 }
 
-// showWanted shows which tables need a load. One stops needing it only by a commit, or by leaving the source.
-func showWanted(report *pb.TargetReport, tables *tableSet) {
-	report.Tables = slices.DeleteFunc(report.Tables, func(entry *pb.TableReport) bool {
-		name := event.Name{Schema: entry.Schema, Table: entry.Name}
-		return tables.stored[name] == nil && tables.wanted[name] == nil
-	})
-	for _, table := range tables.wanted {
-		tableIn(report, table).Phase = loading
+// showTables shows which tables there are, and which need a load. One stops needing it only by a commit.
+func showTables(report *pb.TargetReport, tables *tableSet) {
+	shown := make(map[*pb.TableReport]bool, len(tables.entries))
+	for _, e := range tables.entries {
+		if e.wanted {
+			entry := tableIn(report, e.latest, loading)
+			entry.Phase, shown[entry] = loading, true
+		} else if e.state != nil {
+			shown[tableIn(report, e.state.Table, e.state.Phase)] = true
+		}
 	}
+	report.Tables = slices.DeleteFunc(report.Tables, func(entry *pb.TableReport) bool { return !shown[entry] })
 }
 
-func (p *progress) loadBegan(tables []*event.Table) {
+func (p *progress) loadBegan(loads []TableLoad) {
 	p.report.Tell(func(report *pb.TargetReport) {
 		report.Failure = nil
-		for _, table := range tables {
-			entry := tableIn(report, table)
-			entry.Phase, entry.LoadedRows, entry.EstimatedRows = loading, 0, table.EstimatedRows
+		for _, load := range loads {
+			if entry := findTable(report, load.Table); entry != nil {
+				entry.LoadedRows, entry.EstimatedRows = 0, load.Table.EstimatedRows
+			}
 		}
 	})
 }
 
 func (p *progress) loadAdvanced(table *event.Table, rows uint64) {
 	p.report.Update(func(report *pb.TargetReport) {
-		tableIn(report, table).LoadedRows = rows
+		if entry := findTable(report, table); entry != nil {
+			entry.LoadedRows = rows
+		}
 		if now := time.Now(); now.Sub(p.toldAt) >= loadReportInterval {
 			p.toldAt = now
 			p.report.Repeat()
@@ -85,7 +108,9 @@ func (p *progress) committed(done *commit) {
 		report.Changes += done.changes
 		report.LoadedRows += done.loadedRows
 		for _, table := range done.Tables {
-			tableIn(report, table.Table).Phase = table.Phase
+			if entry := findTable(report, table.Table); entry != nil {
+				entry.Phase = table.Phase
+			}
 		}
 	})
 }

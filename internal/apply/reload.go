@@ -10,12 +10,17 @@ import (
 
 // manageLoads moves a finished load into the stream once that is possible, and starts the next if one is needed.
 func (b *batcher) manageLoads(ctx context.Context) error {
-	if b.finished != nil && !b.open && b.next.Position >= b.finished.at {
+	if b.finished != nil && !b.open && b.next.Position >= b.finished.snapshot.Commit {
 		if err := b.activate(ctx); err != nil {
 			return err
 		}
 	}
-	if b.spool != nil || len(b.tables.wanted) == 0 {
+	if b.spool != nil || !b.mayWant {
+		return nil
+	}
+	b.mayWant = false
+	loads := b.tables.loads()
+	if len(loads) == 0 && len(b.shadows) == 0 {
 		return nil
 	}
 	// Spooling starts before the snapshot is taken, so it holds every change that the snapshot lacks.
@@ -23,13 +28,18 @@ func (b *batcher) manageLoads(ctx context.Context) error {
 	if b.spool, err = newSpool(b.SpoolDir); err != nil {
 		return err
 	}
-	wanted, stored := b.tables.wantedTables(), maps.Clone(b.tables.stored)
-	b.spooled = make(map[uint32]bool, len(wanted))
-	for _, table := range wanted {
-		b.spooled[table.Id] = true
+	b.spooled = make(map[uint32]bool, len(loads))
+	for _, load := range loads {
+		b.spooled[load.Table.Id], b.tables.entries[load.Table.Id].stepped = true, false
 	}
+	b.report.Tell(func(report *pb.TargetReport) {
+		if report.HoldLsn == 0 {
+			report.HoldLsn = uint64(b.next.Position)
+		}
+	})
+	request := b.loadRequest(loads)
 	b.group.Go(func() error {
-		result, err := b.reload(ctx, wanted, stored)
+		result, err := b.reload(ctx, loads, request)
 		if err != nil {
 			return err
 		}
@@ -42,30 +52,53 @@ func (b *batcher) manageLoads(ctx context.Context) error {
 func (b *batcher) activate(ctx context.Context) error {
 	result := b.finished
 	b.finished = nil
-	if err := b.hand(ctx, job{batch: b.batch}); err != nil {
+	// The source may have changed a table since the snapshot.
+	c, err := b.catalog(ctx, b.tables)
+	if err != nil {
 		return err
 	}
-	b.batch.Activate = result.tables
-	for _, load := range result.tables {
-		b.tables.activate(load.Table, result.at)
+	b.catalogs[0] = c.Hash
+	if err := b.tables.reconcile(c); err != nil {
+		return err
+	}
+	if err := b.carryOut(ctx); err != nil {
+		return err
+	}
+	b.tables.advance(b.next.Position)
+	missed := b.tables.activate(result.tables, result.snapshot)
+	for _, alteration := range b.tables.alterations {
+		if alteration.Activate != nil {
+			b.next.loadedRows += result.rows[alteration.To.Id]
+		}
+	}
+	if err := b.carryOut(ctx); err != nil {
+		return err
 	}
 	if b.spool != nil {
-		if err := b.spool.drain(func(frames []*event.Frame, from event.LSN) error { return b.add(ctx, frames, from) }); err != nil {
+		if err := b.spool.drain(func(frames []*event.Frame, from event.LSN) error { return b.add(ctx, frames, from, missed) }); err != nil {
 			return err
 		}
 		b.dropSpool()
+		c, err = b.catalog(ctx, b.tables)
 	}
-	b.next.loadedRows += result.rows
-	// The source may have changed a table since the snapshot.
-	if err := b.reconcile(ctx); err != nil {
+	if err == nil {
+		err = b.tables.reconcile(c)
+	}
+	if err != nil {
 		return err
 	}
-	// The next load replaces shadows, so it must not start before the writer is done with these.
-	b.cadence.eager = true
-	if err := b.hand(ctx, job{batch: b.batch, commit: b.pendingCommit(0)}); err != nil {
+	b.tables.advance(b.next.Position)
+	if err := b.carryOut(ctx); err != nil {
 		return err
 	}
-	return b.hand(ctx, job{batch: b.batch})
+	// The next load drops all shadows, so it must not start before the writer is done with these.
+	if err := b.commitNow(ctx); err != nil {
+		return err
+	}
+	b.overwriteAll.Store(false)
+	maps.Copy(b.refreshed, b.tables.refreshed)
+	b.report.Tell(func(report *pb.TargetReport) { report.HoldLsn = 0 })
+	return nil
 }
 
 func (b *batcher) dropSpool() {
@@ -73,19 +106,4 @@ func (b *batcher) dropSpool() {
 		b.spool.close()
 		b.spool, b.spooled = nil, nil
 	}
-}
-
-func (b *batcher) reconcile(ctx context.Context) error {
-	catalog, summary, err := b.catalog(ctx)
-	if err != nil {
-		return err
-	}
-	b.catalogs[0] = summary.GetHash()
-	b.tables.reconcile(catalog)
-	b.showWanted()
-	return nil
-}
-
-func (b *batcher) showWanted() {
-	b.report.Tell(func(report *pb.TargetReport) { showWanted(report, b.tables) })
 }

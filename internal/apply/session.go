@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/watch"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-// errRegranted ends a session whose grant has changed. It is no failure.
+// errRegranted ends a session whose grant has changed, or that a decision waits for. It is no failure.
 var errRegranted = errors.New("the grant has changed")
 
 // session lasts from connecting to a target until the first error.
@@ -21,27 +21,37 @@ type session struct {
 	*applier
 	writer     Writer
 	deployment string
+	// shadows are those that the next load may resume.
+	shadows []*pb.Shadow
+	// replayed holds the tables whose changes the writer applies one by one.
+	replayed watch.Value[map[uint32]bool]
 }
 
 func (s *session) run(ctx context.Context) error {
 	// Capture answers only while it holds the pipeline's lock, so from here on no other run moves the target.
-	catalog, summary, err := s.catalog(ctx)
-	if err != nil {
+	if _, err := s.sourceTables(ctx, nil, true); err != nil {
 		return err
 	}
 	state, err := s.writer.State(ctx)
 	if err != nil {
 		return err
 	}
+	tables := newTableSet(state.Checkpoint, s.policyOf, s.refreshed)
+	c, err := s.sourceTables(ctx, tables.rules(), false)
+	if err != nil {
+		return err
+	}
 	s.report.Tell(func(report *pb.TargetReport) {
 		describe(report, state)
-		report.AheadOfSource = uint64(state.Position) > summary.GetHeadLsn()
+		report.AheadOfSource = uint64(state.Position) > c.HeadLsn
 	})
-	// Checking first keeps a target that cannot work off the roster, where it would hold WAL.
-	tables := newTableSet(state.Tables)
-	tables.reconcile(catalog)
-	if len(tables.wanted) > 0 {
-		if err := s.writer.Check(ctx, loadsOf(tables.wantedTables(), tables.stored)); err != nil {
+	offered := c.tables
+	if c.tables, err = s.View(offered, tables.descriptions()); err != nil {
+		return err
+	}
+	if state.Position == 0 {
+		// Checking first keeps a target that cannot work off the roster, where it would hold WAL.
+		if err := s.admit(ctx, c, offered, tables); err != nil {
 			return err
 		}
 	}
@@ -54,13 +64,19 @@ func (s *session) run(ctx context.Context) error {
 	if state, err = s.writer.Claim(ctx, membership); err != nil {
 		return err
 	}
-	s.claimed, s.deployment = true, membership.Deployment
-	tables = newTableSet(state.Tables)
-	tables.reconcile(catalog)
+	s.claimed, s.deployment, s.shadows = true, membership.Deployment, state.Shadows
+	s.report.Tell(func(report *pb.TargetReport) { describe(report, state) })
+	tables = newTableSet(state.Checkpoint, s.policyOf, s.refreshed)
+	if err := s.storeDecisions(ctx, c, tables, state.Checkpoint); err != nil {
+		return err
+	}
+	if err := tables.reconcile(c); err != nil {
+		return err
+	}
 	s.report.Tell(func(report *pb.TargetReport) {
-		describe(report, state)
-		showWanted(report, tables)
-		report.AckedLsn, report.Phase = uint64(state.Position), pb.TargetPhase_TARGET_PHASE_STREAMING
+		showTables(report, tables)
+		report.AckedLsn, report.AwaitedLsn = uint64(state.Position), uint64(tables.awaited())
+		report.Phase = pb.TargetPhase_TARGET_PHASE_STREAMING
 		if state.Position == 0 {
 			report.Phase = pb.TargetPhase_TARGET_PHASE_LOADING
 		}
@@ -68,8 +84,23 @@ func (s *session) run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.watchGrant(ctx, membership) })
-	group.Go(func() error { return s.follow(ctx, group, state.Checkpoint, tables, summary.GetHash()) })
+	group.Go(func() error { return s.decisions.interrupt(ctx) })
+	group.Go(func() error { return s.follow(ctx, group, state.Checkpoint, tables, c.Hash) })
 	return group.Wait()
+}
+
+// admit checks a target that has never been loaded.
+func (s *session) admit(ctx context.Context, c *catalog, offered []*event.Table, tables *tableSet) error {
+	if err := s.checkSelection(offered); err != nil {
+		return err
+	}
+	if err := s.storeDecisions(ctx, c, tables, Checkpoint{}); err != nil {
+		return err
+	}
+	if err := tables.reconcile(c); err != nil {
+		return err
+	}
+	return s.checkFirstLoad(ctx, tables.loads())
 }
 
 // awaitGrant returns the membership under which control lets this process write.
@@ -137,10 +168,13 @@ func (s *session) follow(ctx context.Context, group *errgroup.Group, from Checkp
 	s.report.Update(func(report *pb.TargetReport) { b.cadence.eager = report.Failure != nil })
 	if from.Position == 0 {
 		var err error
-		if b.finished, err = s.load(ctx, tables.wantedTables(), tables.stored); err != nil {
+		loads := tables.loads()
+		request := s.loadRequest(loads)
+		request.WithoutRows = !s.Settings.Source.InitialLoad
+		if b.finished, err = s.load(ctx, loads, request); err != nil {
 			return err
 		}
-		b.next.Position = b.finished.at
+		b.next.Position = b.finished.snapshot.Commit
 	}
 
 	stream, err := s.Bus.Stream(ctx)
@@ -158,39 +192,13 @@ func (s *session) follow(ctx context.Context, group *errgroup.Group, from Checkp
 	})
 	start := b.next.Position
 	group.Go(func() error { return (&reader{session: s, consumer: consumer, out: segments}).run(ctx, start) })
-	group.Go(func() error { return s.write(ctx, jobs, consumer, from.Position) })
-	group.Go(func() error { return b.run(ctx) })
+	group.Go(func() error { return s.write(ctx, jobs, consumer, from) })
+	group.Go(func() error {
+		if err := b.carryOut(ctx); err != nil {
+			return err
+		}
+		return b.run(ctx)
+	})
 	<-ctx.Done()
 	return nil
-}
-
-// write carries out jobs, and acks what has been committed.
-func (s *session) write(ctx context.Context, jobs <-chan job, consumer *bus.Consumer, stored event.LSN) error {
-	written := false
-	for {
-		var next job
-		select {
-		case next = <-jobs:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		if !next.batch.empty() {
-			if err := s.writer.Write(ctx, next.batch); err != nil {
-				return err
-			}
-			written = true
-		}
-		done := next.commit
-		if done == nil {
-			continue
-		}
-		if written || done.Position > stored || len(done.Tables) > 0 {
-			if err := s.writer.Commit(ctx, done.Checkpoint); err != nil {
-				return err
-			}
-		}
-		written, stored = false, done.Position
-		consumer.Ack(done.receipt)
-		s.progress.committed(done)
-	}
 }

@@ -4,7 +4,11 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/schema"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
@@ -14,127 +18,250 @@ const (
 	retired   = pb.TablePhase_TABLE_PHASE_RETIRED
 )
 
-// tableSet decides which tables take changes and which must be loaded.
+// tableSet decides which tables take changes, which must be loaded, and how their definitions follow the source's.
+// It does no I/O: what it decides collects in its outbox.
 type tableSet struct {
-	// stored holds the tables that the target has. Its states are replaced, never modified.
-	stored map[event.Name]*pb.TableState
-	// changed holds the states that the next checkpoint must store.
-	changed map[event.Name]*pb.TableState
-	// live holds the tables that take changes.
-	live map[uint32]*pb.TableState
-	// wanted holds the tables that need a load.
-	wanted map[event.Name]*event.Table
+	policyOf func(*event.Table) config.Policy
+	entries  map[uint32]*entry
+	// refreshed holds the tables in replace mode that this process has loaded.
+	refreshed map[uint32]bool
+	// due holds the entries whose definition changes when the stream reaches a position.
+	due map[*entry]event.LSN
+	// stamp is that of the last catalog, and position is where the stream stands.
+	stamp, position event.LSN
+	outbox
 }
 
-func newTableSet(states []*pb.TableState) *tableSet {
+// outbox is what has been decided and not yet handed to the writer.
+type outbox struct {
+	alterations []Alteration
+	// changed, forgotten and log go into the next checkpoint.
+	changed   map[event.Name]*pb.TableState
+	forgotten []event.Name
+	log       []LogEntry
+	// reloads says why tables have been sent to be loaded again.
+	reloads map[event.Name]string
+}
+
+// entry is one of the source's tables.
+type entry struct {
+	// state is nil until the target has the table. It is replaced, never modified.
+	state *pb.TableState
+	// latest is the table in the last catalog, or nil if that does not offer it.
+	latest *event.Table
+	// live says that the table takes changes. If it has ceased to, it has all that come before liveUntil.
+	live      bool
+	liveUntil event.Stamp
+	wanted    bool
+	// dueLayout is the layout that is due, or zero if the table is due to be set aside.
+	dueLayout uint64
+	// stepped says that the target's columns have changed since the current load began.
+	stepped bool
+	// The truncate in the transaction passed has been accepted, and is to be left out if ignored is set.
+	passed  event.LSN
+	ignored bool
+}
+
+func newTableSet(state Checkpoint, policyOf func(*event.Table) config.Policy, refreshed map[uint32]bool) *tableSet {
 	s := &tableSet{
-		stored:  make(map[event.Name]*pb.TableState),
-		changed: make(map[event.Name]*pb.TableState),
-		live:    make(map[uint32]*pb.TableState),
-		wanted:  make(map[event.Name]*event.Table),
+		policyOf: policyOf, refreshed: maps.Clone(refreshed), position: state.Position,
+		entries: make(map[uint32]*entry), due: make(map[*entry]event.LSN),
+		outbox: outbox{changed: make(map[event.Name]*pb.TableState), reloads: make(map[event.Name]string)},
 	}
-	for _, state := range states {
-		s.stored[event.NameOf(state.Table)] = state
-		if state.Phase == streaming {
-			s.live[state.Table.Id] = state
-		}
+	for _, stored := range state.Tables {
+		live := stored.Phase == streaming || stored.Phase == loading && event.Retains(stored.Table)
+		s.entries[stored.Table.Id] = &entry{state: stored, live: live && !replaced(stored.Table)}
 	}
 	return s
 }
 
-// reconcile compares the target's tables with a read of the catalog that is newer than all of them.
-func (s *tableSet) reconcile(catalog []*event.Table) {
-	clear(s.wanted)
-	offered := make(map[event.Name]bool, len(catalog))
-	for _, table := range catalog {
-		name := event.NameOf(table)
-		offered[name] = true
-		if state := s.stored[name]; state.GetPhase() != streaming || needsReload(state.Table, table) {
-			s.wanted[name] = table
-			s.stop(name, loading)
-			delete(s.live, table.Id)
+func replaced(t *event.Table) bool { return t.GetPolicy().GetMode() == pb.Mode_MODE_REPLACE }
+
+// sorted returns the entries in a stable order.
+func (s *tableSet) sorted() []*entry {
+	entries := make([]*entry, 0, len(s.entries))
+	for _, id := range slices.Sorted(maps.Keys(s.entries)) {
+		entries = append(entries, s.entries[id])
+	}
+	return entries
+}
+
+// store replaces an entry's state with a changed copy.
+func (s *tableSet) store(e *entry, change func(*pb.TableState)) {
+	next := &pb.TableState{Table: e.state.GetTable(), Phase: e.state.GetPhase(), LoadedAt: e.state.GetLoadedAt(), Accepted: proto.CloneOf(e.state.GetAccepted())}
+	change(next)
+	if e.state != nil && event.NameOf(e.state.Table) != event.NameOf(next.Table) {
+		s.forget(e.state)
+	}
+	e.state, s.changed[event.NameOf(next.Table)] = next, next
+}
+
+func (s *tableSet) forget(state *pb.TableState) {
+	name := event.NameOf(state.Table)
+	if s.changed[name] == state {
+		delete(s.changed, name)
+	}
+	s.forgotten = append(s.forgotten, name)
+}
+
+func (s *tableSet) setPhase(e *entry, phase pb.TablePhase) {
+	if e.state != nil && e.state.Phase != phase {
+		s.store(e, func(state *pb.TableState) { state.Phase = phase })
+	}
+}
+
+// alter has the target's table take a new description without a load.
+func (s *tableSet) alter(e *entry, to *event.Table) {
+	from := e.state.Table
+	s.alterations = append(s.alterations, Alteration{From: from, To: to, At: s.position})
+	s.record(to, schema.Compare(from, to).Changes()...)
+	e.stepped = e.stepped || from.Layout != to.Layout
+	s.store(e, func(state *pb.TableState) { state.Table = to })
+}
+
+// setAside has the target keep a table that the source has dropped, under another name.
+func (s *tableSet) setAside(e *entry) {
+	table := e.state.Table
+	s.alterations = append(s.alterations, Alteration{From: table, At: s.position})
+	s.record(table, schema.Change{Kind: "drop table", Detail: schema.SourceName(table).String()})
+	s.forget(e.state)
+	delete(s.entries, table.Id)
+	delete(s.due, e)
+}
+
+func (s *tableSet) record(table *event.Table, changes ...schema.Change) {
+	for _, change := range changes {
+		s.log = append(s.log, LogEntry{Table: event.NameOf(table), Position: s.position, Change: change})
+	}
+}
+
+// want sends a table to be loaded. One that retains what the source forgets goes on taking changes while it can,
+// since the load will not bring them back.
+func (s *tableSet) want(e *entry, reason string) {
+	if !e.wanted && reason != "" {
+		s.reloads[event.NameOf(e.latest)] = reason
+	}
+	e.wanted = true
+	delete(s.due, e)
+	if e.live && (!event.Retains(e.state.Table) || !schema.Compare(e.state.Table, e.latest).Followable()) {
+		e.live, e.liveUntil = false, event.Stamp{Commit: s.position}
+	}
+	s.setPhase(e, loading)
+}
+
+// advance moves to a position between transactions, and makes the changes of definition that have become due.
+func (s *tableSet) advance(position event.LSN) {
+	s.position = position
+	var ripe []*entry
+	for e, at := range s.due {
+		if at <= position {
+			ripe = append(ripe, e)
 		}
 	}
-	for name := range s.stored {
-		if !offered[name] {
-			// It stays live: the catalog is ahead of the stream, which may still hold the table's last changes.
-			s.setPhase(name, retired)
+	slices.SortFunc(ripe, func(a, b *entry) int { return event.NameOf(a.state.Table).Compare(event.NameOf(b.state.Table)) })
+	for _, e := range ripe {
+		if delete(s.due, e); e.latest == nil {
+			s.setAside(e)
+		} else {
+			s.alter(e, e.latest)
 		}
 	}
 }
 
-// needsReload reports whether the source may have changed a table's rows in ways that the stream does not carry.
-func needsReload(have, now *event.Table) bool {
-	was, is := have.GetStorage(), now.GetStorage()
-	sameColumn := func(a, b *pb.Column) bool {
-		return a.Name == b.Name && a.Number == b.Number && a.Type == b.Type && a.Expression == b.Expression &&
-			(b.NotNull || !a.NotNull)
+// awaited returns the position at which the last change of definition is due, or zero.
+func (s *tableSet) awaited() (position event.LSN) {
+	for _, at := range s.due {
+		position = max(position, at)
 	}
-	// TRUNCATE and VACUUM FULL bring a new file but leave the columns alone; ALTER COLUMN TYPE does both.
-	rewritten := was.GetFileNode() != is.GetFileNode() && was.GetColumnsVersion() != is.GetColumnsVersion()
-	return have.Id != now.Id || have.Layout != now.Layout || rewritten ||
-		was.GetPartitions() != is.GetPartitions() || was.GetPublicationEntry() != is.GetPublicationEntry() ||
-		!slices.Equal(have.Key, now.Key) ||
-		!slices.EqualFunc(have.Columns, now.Columns, sameColumn) ||
-		!slices.EqualFunc(have.GeneratedColumns, now.GeneratedColumns, sameColumn)
+	return position
 }
 
-// route returns the table that takes a frame's changes after from, and the position after which it does.
-// It returns nil for a table that takes none. A frame that does not fit its table sends the table to be loaded.
-func (s *tableSet) route(frame *event.Frame, from event.LSN) (*event.Table, event.LSN) {
-	state := s.live[frame.TableId]
-	if state == nil {
-		return nil, 0
-	}
-	table := state.Table
-	from = max(from, event.LSN(state.LoadedAt))
-	if frame.Layout == table.Layout && (frame.Width < 0 || frame.Width == len(table.Columns)) &&
-		(frame.Encoding == event.Text || event.SupportsBinary(table)) {
-		return table, from
-	}
-	if cursor := frame.Changes(from); cursor.Next() {
-		s.wanted[event.NameOf(table)] = table
-		s.stop(event.NameOf(table), loading)
-	}
-	return nil, 0
-}
-
-// activate lets a table that was loaded at a position take the changes after it.
-func (s *tableSet) activate(table *event.Table, at event.LSN) {
-	name := event.NameOf(table)
-	state := &pb.TableState{Table: table, Phase: streaming, LoadedAt: uint64(at)}
-	s.stored[name], s.changed[name], s.live[table.Id] = state, state, state
-	delete(s.wanted, name)
-}
-
-func (s *tableSet) stop(name event.Name, phase pb.TablePhase) {
-	if state := s.stored[name]; state != nil {
-		if live := s.live[state.Table.Id]; live != nil && event.NameOf(live.Table) == name {
-			delete(s.live, state.Table.Id)
+// predecessors returns the entries that the source no longer offers, by the names that they hold in the target.
+func (s *tableSet) predecessors() map[event.Name]*entry {
+	gone := make(map[event.Name]*entry)
+	for _, e := range s.entries {
+		if e.latest == nil && e.state != nil {
+			gone[event.NameOf(e.state.Table)] = e
 		}
-		s.setPhase(name, phase)
 	}
+	return gone
 }
 
-func (s *tableSet) setPhase(name event.Name, phase pb.TablePhase) {
-	if state := s.stored[name]; state.Phase != phase {
-		state = &pb.TableState{Table: state.Table, Phase: phase, LoadedAt: state.LoadedAt}
-		s.stored[name], s.changed[name] = state, state
+// loads returns the tables that need a load, sorted by name.
+func (s *tableSet) loads() []TableLoad {
+	var loads []TableLoad
+	var gone map[event.Name]*entry
+	for _, e := range s.entries {
+		if !e.wanted {
+			continue
+		}
+		if gone == nil {
+			gone = s.predecessors()
+		}
+		load := TableLoad{Table: e.latest, Previous: e.state.GetTable()}
+		if predecessor := gone[event.NameOf(e.latest)]; e.state == nil && predecessor != nil {
+			load.Previous = predecessor.state.Table
+		}
+		loads = append(loads, load)
 	}
-}
-
-// loadsOf pairs each table with what the target has under its name.
-func loadsOf(tables []*event.Table, stored map[event.Name]*pb.TableState) []TableLoad {
-	loads := make([]TableLoad, len(tables))
-	for i, table := range tables {
-		loads[i] = TableLoad{Table: table, Previous: stored[event.NameOf(table)].GetTable()}
-	}
+	slices.SortFunc(loads, func(a, b TableLoad) int { return event.NameOf(a.Table).Compare(event.NameOf(b.Table)) })
 	return loads
 }
 
-// wantedTables returns the tables that need a load, sorted by name.
-func (s *tableSet) wantedTables() []*event.Table {
-	return slices.SortedFunc(maps.Values(s.wanted), func(a, b *event.Table) int {
-		return event.NameOf(a).Compare(event.NameOf(b))
-	})
+// activate moves loaded tables in, unless a newer catalog has made that pointless. For each that it does,
+// it returns the stamp from which the table needs the changes that have gone by.
+func (s *tableSet) activate(loads []TableLoad, snapshot event.Stamp) map[uint32]event.Stamp {
+	missed, gone := make(map[uint32]event.Stamp), s.predecessors()
+	for _, load := range loads {
+		table := load.Table
+		e := s.entries[table.Id]
+		if e == nil || !e.wanted || event.NameOf(e.latest) != event.NameOf(table) || e.stepped && e.state.Table.Layout != table.Layout {
+			continue
+		}
+		from := e.state.GetTable()
+		if predecessor := gone[event.NameOf(table)]; from == nil && predecessor != nil {
+			from = predecessor.state.Table
+			delete(s.entries, from.Id)
+		}
+		s.alterations = append(s.alterations, Alteration{From: from, To: table, At: s.position, Activate: &snapshot, Overwrite: load.Overwrite})
+		if from != nil {
+			s.record(table, schema.Compare(from, table).Changes()...)
+		} else if s.position > snapshot.Commit {
+			s.record(table, schema.Change{Kind: "add table", Detail: schema.SourceName(table).String()})
+		}
+
+		// A load takes a mirror back to its snapshot, but a log keeps what it has.
+		switch start := (event.Stamp{Commit: snapshot.Commit}); {
+		case replaced(table):
+			s.refreshed[table.Id] = !table.Policy.Sparse
+		case !event.Appends(table) || !e.live && e.liveUntil.Before(start):
+			missed[table.Id] = start
+		case !e.live:
+			missed[table.Id] = e.liveUntil
+		}
+		e.live, e.wanted = !replaced(table), false
+		s.store(e, func(state *pb.TableState) {
+			state.Table, state.Phase, state.LoadedAt = table, streaming, uint64(snapshot.Commit)
+		})
+	}
+	return missed
+}
+
+// rules returns what the target remembers of what the configuration's options for tables meant.
+func (s *tableSet) rules() (rules []*pb.TableRule) {
+	for _, e := range s.entries {
+		if rule := e.state.GetTable().GetRule(); rule != nil {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
+}
+
+// descriptions returns the tables that the target has, by their ID.
+func (s *tableSet) descriptions() map[uint32]*event.Table {
+	tables := make(map[uint32]*event.Table, len(s.entries))
+	for id, e := range s.entries {
+		tables[id] = e.state.GetTable()
+	}
+	return tables
 }

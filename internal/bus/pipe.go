@@ -38,7 +38,7 @@ const (
 var ErrNoPeer = errors.New("the other service is not running")
 
 // Ask sends a request and yields the packets of the answer, or an error as the last thing.
-// While capture is not running, it waits.
+// While nobody serves the topic, it waits.
 func (b *Bus) Ask(ctx context.Context, topic Topic, request proto.Message) iter.Seq2[*pb.Packet, error] {
 	return func(yield func(*pb.Packet, error) bool) {
 		for pause := time.Millisecond; ; pause = min(pause+pause/2, pipeHeartbeat/2) {
@@ -151,15 +151,15 @@ func (r *receiver) nextData(ctx context.Context) (*nats.Msg, error) {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case errors.Is(err, nats.ErrNoResponders):
-			return nil, fault.Transient(fmt.Errorf("no answer from capture: %w", ErrNoPeer))
+			return nil, fault.Transient(ErrNoPeer)
 		case err != nil:
-			return nil, lost(fmt.Errorf("waiting for capture: %w", err))
+			return nil, lost(fmt.Errorf("waiting for an answer: %w", err))
 		}
 		if len(msg.Data) > 0 {
 			r.packets++
 		}
 		if msg.Header.Get(sentHeader) != strconv.FormatUint(r.packets, 10) {
-			return nil, lost(errors.New("a message from capture went missing"))
+			return nil, lost(errors.New("part of an answer went missing"))
 		}
 		if len(msg.Data) > 0 {
 			return msg, nil
@@ -215,7 +215,7 @@ func Serve[M any, P Message[M]](ctx context.Context, b *Bus, topic Topic, answer
 				err = answer(sender.gone, request, sender)
 			}
 			if err != nil && ctx.Err() != nil {
-				err = fault.Transient(errors.New("capture is stopping"))
+				err = fault.Transient(errors.New("the other service is stopping"))
 			}
 			sender.finish(err)
 		})

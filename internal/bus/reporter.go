@@ -38,6 +38,14 @@ func (r *Reporter[M]) Tell(change func(M)) {
 	r.Repeat()
 }
 
+// Announce changes the report and announces it before it returns.
+func (r *Reporter[M]) Announce(change func(M)) {
+	r.Update(func(report M) {
+		change(report)
+		_ = r.bus.Announce(r.topic, report) // The next announcement makes up for a failure.
+	})
+}
+
 // Repeat has the report announced at once.
 func (r *Reporter[M]) Repeat() {
 	select {
@@ -48,8 +56,6 @@ func (r *Reporter[M]) Repeat() {
 
 // Run announces until ctx ends, and once more after leave has made its last change.
 func (r *Reporter[M]) Run(ctx context.Context, leave func(M)) {
-	// A failed announcement is made up for by the next.
-	announce := func(report M) { _ = r.bus.Announce(r.topic, report) }
 	ticker := time.NewTicker(ReportInterval)
 	defer ticker.Stop()
 	for {
@@ -57,10 +63,9 @@ func (r *Reporter[M]) Run(ctx context.Context, leave func(M)) {
 		case <-ticker.C:
 		case <-r.urgent:
 		case <-ctx.Done():
-			r.Update(leave)
-			r.Update(announce)
+			r.Announce(leave)
 			return
 		}
-		r.Update(announce)
+		r.Announce(func(M) {})
 	}
 }

@@ -17,7 +17,11 @@ const (
 	BarrierRequests Topic = "request.barrier"
 	LoadRequests    Topic = "request.load"
 	ReplayRequests  Topic = "request.replay"
+	FetchRequests   Topic = "request.fetch"
 )
+
+// Decisions returns the topic on which one applier hears of a person's decisions.
+func Decisions(instance string) Topic { return Topic("request.decision." + EscapeToken(instance)) }
 
 func (b *Bus) subject(topic Topic) string { return b.prefix + string(topic) }
 

@@ -41,7 +41,9 @@ func (d Dir) Lock() (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-func (d Dir) addressFile(pipeline string) string { return filepath.Join(string(d), pipeline+".address") }
+func (d Dir) addressFile(pipeline string) string {
+	return filepath.Join(string(d), pipeline+".address")
+}
 
 // Advertise records where a pipeline's control service listens, until withdraw is called.
 func (d Dir) Advertise(pipeline, address string) (withdraw func(), err error) {

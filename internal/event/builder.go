@@ -17,6 +17,7 @@ const stampSize = 31
 type Builder struct {
 	TableID  uint32
 	Layout   uint64
+	Shape    uint64
 	Encoding Encoding
 
 	frame    *pb.Frame
@@ -31,7 +32,7 @@ func (b *Builder) Add(change *Change) {
 		changes, bytes := b.lastChanges+b.lastChanges/16, b.lastBytes+b.lastBytes/16
 		b.previous = Stamp{}
 		b.frame = &pb.Frame{
-			TableId: b.TableID, Layout: b.Layout, Encoding: b.Encoding,
+			TableId: b.TableID, Layout: b.Layout, Shape: b.Shape, Encoding: b.Encoding,
 			Operations:       make([]byte, 0, changes),
 			CommitLsnDeltas:  make([]uint64, 0, changes),
 			CommitTimeDeltas: make([]int64, 0, changes),

@@ -2,6 +2,7 @@ package event
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/jackc/pglogrepl"
 )
@@ -37,6 +38,19 @@ type Stamp struct {
 // Compare orders stamps as the source did.
 func (s Stamp) Compare(other Stamp) int {
 	return cmp.Or(cmp.Compare(s.Commit, other.Commit), cmp.Compare(s.Ordinal, other.Ordinal))
+}
+
+// Before reports whether s comes before other.
+func (s Stamp) Before(other Stamp) bool {
+	return s.Commit < other.Commit || s.Commit == other.Commit && s.Ordinal < other.Ordinal
+}
+
+// Span is the changes from one stamp up to, but not including, another.
+type Span struct{ From, Until Stamp }
+
+// After returns the span of all the changes that a position does not include.
+func After(position LSN) Span {
+	return Span{From: Stamp{Commit: position}, Until: Stamp{Commit: math.MaxUint64}}
 }
 
 // Change is one row change, or a truncate.

@@ -25,6 +25,8 @@ type Frame struct {
 	Count int
 	// Width is the number of values in every row, or -1 if there is no row.
 	Width int
+	// Partial says that some row has an Unchanged value.
+	Partial bool
 }
 
 // DecodeFrame checks a whole frame, so that reading it cannot fail.
@@ -47,7 +49,7 @@ func DecodeFrame(wire *pb.Frame) (*Frame, error) {
 	for i := 0; i < changes && err == nil; i++ {
 		switch op := Operation(wire.Operations[i]); op {
 		case Insert, Delete, Update:
-			rest, err = frame.checkRow(rest, op == Update)
+			rest, err = frame.checkRow(rest, op != Delete)
 		case updateWithOld:
 			if rest, err = frame.checkRow(rest, false); err == nil {
 				rest, err = frame.checkRow(rest, true)
@@ -72,11 +74,11 @@ func (f *Frame) checkRow(data []byte, mayBePartial bool) (rest []byte, err error
 	case err != nil:
 		return nil, err
 	case partial && !mayBePartial:
-		return nil, errors.New("a row lacks a TOASTed value outside an update")
+		return nil, errors.New("a row that must be whole lacks a TOASTed value")
 	case f.Width >= 0 && row.Len() != f.Width:
 		return nil, errors.New("the rows of a frame differ in width")
 	}
-	f.Width = row.Len()
+	f.Width, f.Partial = row.Len(), f.Partial || partial
 	return rest, nil
 }
 
@@ -99,13 +101,14 @@ type Cursor struct {
 	frame *pb.Frame
 	rest  []byte
 	next  int
-	from  LSN
+	span  Span
 }
 
 // Changes returns a cursor over the changes that the position from does not yet include.
-func (f *Frame) Changes(from LSN) Cursor {
-	return Cursor{frame: f.Frame, rest: f.Rows, from: from}
-}
+func (f *Frame) Changes(from LSN) Cursor { return f.ChangesIn(After(from)) }
+
+// ChangesIn returns a cursor over the changes within a span.
+func (f *Frame) ChangesIn(span Span) Cursor { return Cursor{frame: f.Frame, rest: f.Rows, span: span} }
 
 // Next moves to the next change and reports whether there is one.
 func (c *Cursor) Next() bool {
@@ -125,8 +128,8 @@ func (c *Cursor) Next() bool {
 		if c.Operation == Insert || c.Operation == Update {
 			c.New, c.rest, c.Partial, _ = CutRow(c.rest)
 		}
-		if c.Commit >= c.from {
-			return true
+		if !c.Before(c.span.From) {
+			return c.Before(c.span.Until)
 		}
 	}
 	return false

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -82,6 +83,21 @@ func Layout(fullIdentity bool, columns []LayoutColumn) uint64 {
 		data = binary.BigEndian.AppendUint32(data, uint32(c.Modifier))
 	}
 	return Hash(data)
+}
+
+// Shape is like Layout, but is the same after columns have been renamed or widened.
+func Shape(fullIdentity bool, columns []LayoutColumn) uint64 {
+	shape := Layout(fullIdentity, nil)
+	for _, c := range columns {
+		shape = ExtendShape(shape, c)
+	}
+	return shape
+}
+
+// ExtendShape returns the shape after one more column.
+func ExtendShape(shape uint64, c LayoutColumn) uint64 {
+	data := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, shape), c.Type)
+	return Hash(strconv.AppendBool(data, c.Identity))
 }
 
 // Hash is the stable hash behind layouts and catalog versions.

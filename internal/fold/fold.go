@@ -19,10 +19,17 @@ import (
 // No two Rows of a keyed table have the same key in Before, nor in After, but one's After may have the key of
 // another's Before: a writer must match all of them against the table as it was.
 // In a keyless table, each Row with a Before removes one copy of exactly that row.
+//
+// For a lenient table (see event.Lenient) that does not append, every Row has an After:
+//   - With a key, a Row says what is to be under the key of After, whether or not the target has that key. Before only
+//     says where Unchanged values come from, and a Partial Row whose Before the target lacks is left out. Several
+//     Rows may have equal keys; then one that is not Deleted wins, and otherwise the latest.
+//   - Without a key, a Row removes one copy of Before that is not marked as deleted, if there is one, and adds After.
+//   - A Deleted Row is marked, kept or removed, as the table's policy says.
 type Row struct {
 	// Before holds the key under which the target has the row now. It is nil for a new row.
 	Before event.Row
-	// After is the row's final state. It is nil for a deleted row.
+	// After is the row's final state. It is nil for a deleted row, unless the table is lenient.
 	After event.Row
 	// Stamp is that of the last change to the row.
 	event.Stamp
@@ -30,6 +37,8 @@ type Row struct {
 	Partial bool
 	// Moved says that Before and After are both set and have different keys.
 	Moved bool
+	// Deleted says that the source no longer has the row under this key, and that After is its last state.
+	Deleted bool
 
 	// next is the following row, plus one, whose key has the same hash.
 	next int32
@@ -37,12 +46,15 @@ type Row struct {
 
 // Set is the net effect of a series of changes to one table, all in one encoding.
 type Set struct {
-	// Truncated says that the table must be emptied before the rows are applied.
+	// Truncated says that all of the target's rows count as deleted before the Rows are applied.
+	// No Row then takes values from the target, unless it is Deleted.
 	Truncated bool
 
-	key   []uint32
-	width int // how many leading values hold the whole key
-	rows  []Row
+	table *event.Table
+	// lenient keeps deleted rows, and tracked matches rows by all their values.
+	lenient, tracked bool
+	width            int // how many leading values hold the whole key
+	rows             []Row
 	// byKey finds the live rows among rows[:indexed], by the hash of their current key. Rows are indexed only
 	// when an update or delete looks for one, so a run of inserts costs no hashing.
 	byKey   map[uint64]int32
@@ -55,9 +67,12 @@ type Set struct {
 
 // New returns an empty set for a table.
 func New(table *event.Table) *Set {
-	s := &Set{key: table.Key, seed: maphash.MakeSeed()}
-	if len(s.key) > 0 {
-		s.width = int(slices.Max(s.key)) + 1
+	s := &Set{
+		table: table, seed: maphash.MakeSeed(),
+		lenient: event.Lenient(table) && !event.Appends(table), tracked: len(table.Key) == 0 || table.KeyUnenforced,
+	}
+	if len(table.Key) > 0 {
+		s.width = int(slices.Max(table.Key)) + 1
 	}
 	return s
 }
@@ -73,16 +88,28 @@ func (s *Set) Rows() iter.Seq[*Row] {
 	}
 }
 
-// Add folds in the next change. The set keeps the change's rows, but not the change.
+// Add folds in the next change. The set keeps the change's rows, but not the change. An Insert must be whole.
 func (s *Set) Add(change *event.Change) {
 	switch change.Operation {
 	case event.Insert:
 		s.append(Row{After: change.New, Stamp: change.Stamp})
 	case event.Truncate:
-		s.Truncated, s.rows, s.byKey, s.indexed = true, nil, nil, 0
+		s.truncate(change.Stamp)
 	default:
 		s.modify(change)
 	}
+}
+
+func (s *Set) truncate(stamp event.Stamp) {
+	if !s.lenient || !event.Retains(s.table) {
+		s.rows = nil
+	}
+	for i := range s.rows {
+		if row := &s.rows[i]; !row.Deleted {
+			row.Deleted, row.Stamp = true, stamp
+		}
+	}
+	s.Truncated, s.byKey, s.indexed = true, nil, len(s.rows)
 }
 
 func (s *Set) append(row Row) {
@@ -93,7 +120,8 @@ func (s *Set) append(row Row) {
 	s.rows = append(s.rows, row)
 }
 
-func (s *Set) modify(change *event.Change) {
+// modify folds in an update or delete, and returns its row.
+func (s *Set) modify(change *event.Change) Row {
 	if s.byKey == nil {
 		s.byKey = make(map[uint64]int32)
 	}
@@ -108,13 +136,26 @@ func (s *Set) modify(change *event.Change) {
 		s.append(Row{Before: change.Identity()})
 		s.indexed++
 	}
-	keepsKey := change.Operation == event.Update && change.Old == nil
-	if found && !keepsKey {
+	staysPut := change.Operation == event.Update && change.Old == nil
+	if found && !staysPut {
 		s.unlink(i, hash)
 	}
 
 	row := &s.rows[i]
 	row.Stamp = change.Stamp
+	if s.lenient && (change.New == nil || !staysPut && len(s.table.Key) > 0 && !s.sameKey(change.Old, change.New)) {
+		last := *row
+		if last.Deleted = true; !found {
+			last.After, last.Partial = s.identityOnly(change.Old, event.Unchanged)
+		}
+		if change.New == nil {
+			*row = last
+			return last
+		}
+		s.append(last)
+		s.indexed++
+		row = &s.rows[i]
+	}
 	if found && change.Partial {
 		row.After, row.Partial = s.overlay(row.After, change.New)
 	} else {
@@ -124,39 +165,56 @@ func (s *Set) modify(change *event.Change) {
 	switch {
 	case row.After == nil:
 		row.Moved = false
-	case !keepsKey:
+	case !staysPut:
 		s.link(i, s.hash(row.After))
-		row.Moved = row.Before != nil && !s.hasWantedKey(row.Before)
+		row.Moved = row.Before != nil && !s.sameKey(row.Before, row.After)
 	case !found:
 		s.link(i, hash)
 	}
+	return *row
 }
 
-// hash returns the hash of a row's key, and leaves the key in s.wanted.
+// identityOnly returns an old row with the values that the source did not send set to another kind.
+func (s *Set) identityOnly(old event.Row, others event.Kind) (row event.Row, replaced bool) {
+	s.values = old.Values(s.values)
+	for i, column := range s.table.Columns {
+		if !column.Identity {
+			s.values[i], replaced = event.Value{Kind: others}, true
+		}
+	}
+	return event.AppendRow(make([]byte, 0, len(old)), s.values...), replaced
+}
+
+// hash returns the hash of what identifies a row, and leaves that in s.wanted.
 func (s *Set) hash(row event.Row) uint64 {
-	s.wanted = s.appendKey(s.wanted[:0], row)
+	s.wanted = s.appendIdentity(s.wanted[:0], row)
 	return maphash.Bytes(s.seed, s.wanted)
 }
 
-func (s *Set) hasWantedKey(row event.Row) bool {
-	s.compared = s.appendKey(s.compared[:0], row)
+func (s *Set) isWanted(row event.Row) bool {
+	s.compared = s.appendIdentity(s.compared[:0], row)
 	return bytes.Equal(s.compared, s.wanted)
 }
 
-func (s *Set) appendKey(dst []byte, row event.Row) []byte {
-	if len(s.key) == 0 {
+func (s *Set) appendIdentity(dst []byte, row event.Row) []byte {
+	if s.tracked {
 		return append(dst, row...)
 	}
 	s.values = row.FirstValues(s.values, s.width)
-	for _, column := range s.key {
-		dst = event.AppendValue(dst, s.values[column])
+	return event.AppendKey(dst, s.table, s.values)
+}
+
+func (s *Set) sameKey(a, b event.Row) bool {
+	if len(s.table.Key) == 0 {
+		return bytes.Equal(a, b)
 	}
-	return dst
+	s.values, s.others = a.FirstValues(s.values, s.width), b.FirstValues(s.others, s.width)
+	return !slices.ContainsFunc(s.table.Key, func(k uint32) bool { return !bytes.Equal(s.values[k].Data, s.others[k].Data) })
 }
 
 func (s *Set) find(hash uint64) (int, bool) {
 	for next := s.byKey[hash]; next != 0; next = s.rows[next-1].next {
-		if s.hasWantedKey(s.rows[next-1].After) {
+		if s.isWanted(s.rows[next-1].After) {
 			return int(next - 1), true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
@@ -23,7 +24,7 @@ const (
 type policy interface {
 	// hash identifies the catalog as last read.
 	hash() uint64
-	replicates(id uint32, name event.Name) bool
+	project(r relation) (projection, error)
 	allowsBinary(typeOID uint32) bool
 }
 
@@ -42,9 +43,10 @@ type assembler struct {
 
 	inTransaction bool
 	// repeated says that the transaction was seen before.
-	repeated bool
-	change   event.Change
-	rows     rowReader
+	repeated  bool
+	change    event.Change
+	rows      rowReader
+	projector projector
 
 	tables  map[uint32]*tableStream
 	touched []*tableStream
@@ -54,9 +56,9 @@ type assembler struct {
 
 type tableStream struct {
 	event.Builder
-	name    event.Name
-	width   int
-	ignored bool
+	name  event.Name
+	width int
+	projection
 	touched bool
 }
 
@@ -107,22 +109,32 @@ func (a *assembler) message(data []byte) error {
 }
 
 func (a *assembler) describe(r relation) error {
-	layout := event.Layout(r.fullIdentity, r.columns)
-	ignored := !a.policy.replicates(r.id, r.name)
-	for _, column := range r.columns {
-		if a.encoding == event.Binary && !a.policy.allowsBinary(column.Type) && !ignored {
-			return errNeedsText
+	projected, err := a.policy.project(r)
+	if err != nil {
+		return err
+	}
+	columns := r.columns
+	if projected.kept != nil {
+		columns = make([]event.LayoutColumn, len(projected.kept))
+		for i, position := range projected.kept {
+			columns[i] = r.columns[position]
 		}
+	}
+	if a.encoding == event.Binary && !projected.ignored &&
+		slices.ContainsFunc(columns, func(c event.LayoutColumn) bool { return !a.policy.allowsBinary(c.Type) }) {
+		return errNeedsText
 	}
 	table := a.tables[r.id]
 	if table == nil {
 		table = &tableStream{Builder: event.Builder{TableID: r.id, Encoding: a.encoding}}
 		a.tables[r.id] = table
 	}
+	layout := event.Layout(r.fullIdentity, columns)
 	if table.Layout != layout || table.name != r.name {
 		a.cut(table)
 	}
-	table.Layout, table.name, table.width, table.ignored = layout, r.name, len(r.columns), ignored
+	table.Layout, table.Shape = layout, event.Shape(r.fullIdentity, columns)
+	table.name, table.width, table.projection = r.name, len(r.columns), projected
 	return nil
 }
 
@@ -152,6 +164,9 @@ func (a *assembler) add(id uint32) error {
 	}
 	if a.repeated || table.ignored {
 		return nil
+	}
+	if table.kept != nil {
+		a.projector.apply(&a.change, table.kept)
 	}
 	table.Add(&a.change)
 	a.change.Ordinal++

@@ -2,12 +2,10 @@ package capture
 
 import (
 	"cmp"
-	"fmt"
+	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/event"
@@ -18,10 +16,10 @@ import (
 
 // catalogRules say which tables are wanted and what the server can do.
 type catalogRules struct {
-	selection   config.Selection
-	publication string
-	managed     bool
-	version     int
+	*config.Config
+	version int
+	// remembered holds what the configuration's options have been found to mean, by table.
+	remembered map[uint32]*pb.TableRule
 }
 
 // catalog is one read of the source's tables. It is never modified.
@@ -29,10 +27,12 @@ type catalog struct {
 	// tables are those that are selected and can be replicated, sorted by name.
 	tables []*sourceTable
 	byID   map[uint32]*sourceTable
-	// refused are selected tables that need the user's attention, and skipped those that are simply not published.
-	refused, skipped []error
-	names            [][2]string
-	types            map[uint32]typeRow
+	// misconfigured are selected tables whose options do not fit them, refused those that need some other attention,
+	// and skipped those that are simply not published.
+	misconfigured, refused, skipped []error
+	names                           [][2]string
+	existing                        []uint32
+	types                           map[uint32]typeRow
 	// publication is nil if it does not exist.
 	publication *publicationRow
 	published   map[uint32]publishedRow
@@ -44,6 +44,11 @@ type sourceTable struct {
 	partitioned bool
 	// files lists "oid:file node" for each relation that holds the table's rows, in order of OID.
 	files string
+	// equals is the operator that finds a row, for each column of the key.
+	equals []string
+	// filterTrial is a query that is valid only if the row filter uses no column that it must not.
+	filterTrial string
+	mask        columnMask
 }
 
 func (t *sourceTable) quoted() string { return postgres.QuoteIdentifier(t.Schema, t.Name) }
@@ -56,19 +61,24 @@ func (t *sourceTable) only() string {
 	return "ONLY " + t.quoted()
 }
 
+// where returns the condition that the table's rows must meet.
+func (t *sourceTable) where() string { return "(" + cmp.Or(t.Filter, "true") + "\n)" }
+
 // catalogBuilder indexes catalog rows by table.
 type catalogBuilder struct {
 	*catalog
-	rules    catalogRules
-	columns  map[uint32][]columnRow
-	indexes  map[uint32][]indexRow
-	children map[uint32][]relationRow
+	rules       catalogRules
+	columns     map[uint32][]columnRow
+	indexes     map[uint32][]indexRow
+	children    map[uint32][]relationRow
+	definitions map[definitionID]definitionRow
+	badFilters  map[uint32]error
 }
 
 func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 	c := &catalog{byID: make(map[uint32]*sourceTable), types: make(map[uint32]typeRow), published: make(map[uint32]publishedRow)}
 	b := catalogBuilder{
-		catalog: c, rules: rules,
+		catalog: c, rules: rules, badFilters: rows.badFilters, definitions: make(map[definitionID]definitionRow),
 		columns:  groupBy(rows.columns, func(r columnRow) uint32 { return r.Table }),
 		indexes:  groupBy(rows.indexes, func(r indexRow) uint32 { return r.Table }),
 		children: groupBy(rows.relations, func(r relationRow) uint32 { return r.Parent }),
@@ -76,34 +86,38 @@ func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 	for _, row := range rows.types {
 		c.types[row.OID] = row
 	}
+	for _, row := range rows.definitions {
+		b.definitions[definitionID{row.Kind == collationKind, row.OID}] = row
+	}
 	for _, row := range rows.published {
 		c.published[row.Table] = row
+	}
+	for _, row := range rows.relations {
+		c.existing = append(c.existing, row.ID)
 	}
 	if len(rows.publication) > 0 {
 		c.publication = &rows.publication[0]
 	}
 
-	var fingerprint []byte
+	var versions []byte
 	for _, relation := range b.children[0] {
 		c.names = append(c.names, [2]string{relation.Schema, relation.Name})
-		if !rules.selection.Includes(relation.Schema, relation.Name) {
+		if !rules.Taken(relation.Schema, relation.Name) {
 			continue
 		}
-		if err := b.skip(relation); err != nil {
+		streamed := rules.Streams(relation.Schema, relation.Name)
+		if err := b.skip(relation); streamed && err != nil {
 			c.skipped = append(c.skipped, err)
-			continue
-		}
-		if err := b.refuse(relation); err != nil {
+		} else if err := b.refuse(relation, streamed); err != nil {
 			c.refused = append(c.refused, err)
-			continue
+		} else if table, err := b.describe(relation, streamed); err != nil {
+			c.misconfigured = append(c.misconfigured, err)
+		} else {
+			c.tables, c.byID[table.Id] = append(c.tables, table), table
+			versions = binary.BigEndian.AppendUint64(versions, table.Version)
 		}
-		table, estimate := b.describe(relation)
-		// Marshalling fails only on a name that is not UTF-8, which refuse rules out.
-		fingerprint, _ = proto.MarshalOptions{Deterministic: true}.MarshalAppend(fingerprint, table.Table)
-		table.EstimatedRows = estimate
-		c.tables, c.byID[table.Id] = append(c.tables, table), table
 	}
-	c.hash = event.Hash(fingerprint)
+	c.hash = event.Hash(versions)
 	return c
 }
 
@@ -150,66 +164,6 @@ func (b *catalogBuilder) identity(relation relationRow) []string {
 	return names
 }
 
-func (b *catalogBuilder) describe(relation relationRow) (described *sourceTable, estimatedRows uint64) {
-	table := &event.Table{Id: relation.ID, Schema: relation.Schema, Name: relation.Name}
-	identity := b.identity(relation)
-	var layout []event.LayoutColumn
-	var versions []byte
-	position, names := make(map[int16]uint32), make(map[int16]string)
-	for _, row := range b.columns[relation.ID] {
-		column := &pb.Column{
-			Name: row.Name, Number: int32(row.Number), Type: row.Type, UnmodifiedType: row.UnmodifiedType,
-			NotNull: row.NotNull, Collation: row.Collation, Expression: row.Expression,
-		}
-		column.ValueTypeOid, column.ValueTypeModifier = b.valueType(row.TypeOID, row.Modifier)
-		versions, names[row.Number] = append(append(versions, row.LastWrittenByTransaction...), ' '), row.Name
-		if row.Expression != "" {
-			table.GeneratedColumns = append(table.GeneratedColumns, column)
-			continue
-		}
-		_, isIdentity := slices.BinarySearch(identity, row.Name)
-		position[row.Number] = uint32(len(table.Columns))
-		table.Columns = append(table.Columns, column)
-		layout = append(layout, event.LayoutColumn{Name: row.Name, Type: row.TypeOID, Modifier: row.Modifier, Identity: isIdentity})
-	}
-	table.Layout = event.Layout(relation.Identity == "f", layout)
-
-	key := b.identityIndex(relation)
-	for _, index := range b.indexes[relation.ID] {
-		if !index.Primary {
-			continue
-		}
-		table.PrimaryKeyDeferrable = !index.Immediate
-		sent := true
-		for _, number := range index.Columns {
-			_, isSent := position[number]
-			table.PrimaryKey, sent = append(table.PrimaryKey, names[number]), sent && isSent
-		}
-		// A full identity includes the primary key, which finds a row far faster than all its values do.
-		if relation.Identity == "f" && index.Immediate && sent {
-			key = &index
-		}
-	}
-	if key != nil {
-		for _, number := range key.Columns {
-			table.Key = append(table.Key, position[number])
-		}
-	}
-
-	leaves := b.leaves(relation)
-	slices.SortFunc(leaves, func(a, b relationRow) int { return cmp.Compare(a.ID, b.ID) })
-	files := make([]string, len(leaves))
-	for i, leaf := range leaves {
-		files[i], estimatedRows = fmt.Sprintf("%d:%d", leaf.ID, leaf.FileNode), estimatedRows+uint64(max(leaf.Rows, 0))
-	}
-	described = &sourceTable{Table: table, partitioned: relation.Kind == "p", files: strings.Join(files, ",")}
-	table.Storage = &pb.Storage{FileNode: relation.FileNode, ColumnsVersion: event.Hash(versions), PublicationEntry: b.published[relation.ID].Entry}
-	if described.partitioned {
-		table.Storage.Partitions = event.Hash([]byte(described.files))
-	}
-	return described, estimatedRows
-}
-
 // valueType resolves a declared type to the one whose encoding its values have.
 func (c *catalog) valueType(oid uint32, modifier int32) (uint32, int32) {
 	for {
@@ -227,7 +181,7 @@ func (c *catalog) valueType(oid uint32, modifier int32) (uint32, int32) {
 // leftOut says which selected tables are not replicated, and why.
 func (c *catalog) leftOut() []string {
 	var reasons []string
-	for _, reason := range slices.Concat(c.refused, c.skipped) {
+	for _, reason := range slices.Concat(c.misconfigured, c.refused, c.skipped) {
 		reasons = append(reasons, fault.Text(reason))
 	}
 	return reasons

@@ -2,10 +2,13 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 )
 
@@ -14,9 +17,12 @@ type catalogRows struct {
 	relations   []relationRow
 	columns     []columnRow
 	types       []typeRow
+	definitions []definitionRow
 	indexes     []indexRow
 	publication []publicationRow
 	published   []publishedRow
+	// badFilters says, by table, why a configured row filter cannot be used.
+	badFilters map[uint32]error
 }
 
 type relationRow struct {
@@ -29,6 +35,9 @@ type relationRow struct {
 	Parent                    uint32
 	Rows                      float64
 	Readable, Filtered, Owned bool
+	// Inherits lists the parents of a table that is no partition.
+	Inherits   []uint32
+	LastColumn int16
 }
 
 const relationsSQL = `
@@ -36,7 +45,8 @@ SELECT c.oid, n.nspname, c.relname, c.relkind::text, c.relpersistence::text, c.r
        CASE WHEN c.relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) ELSE 0 END,
        greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))::float8,
        coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
-       row_security_active(c.oid), pg_has_role(c.relowner, 'USAGE')
+       row_security_active(c.oid), pg_has_role(c.relowner, 'USAGE'),
+       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition ORDER BY inhseqno), c.relnatts
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition) AND c.relpersistence <> 't'
   AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'tailrace') AND c.relname !~ '^_tailrace_'
@@ -52,18 +62,21 @@ type columnRow struct {
 	Type, UnmodifiedType     string
 	NotNull                  bool
 	Collation, Expression    string
+	Stored                   bool
 	LastWrittenByTransaction string
+	CollationOID             uint32
+	InitialValue             *string
 }
 
-// The argument is the condition for a generated column, which PostgreSQL 11 does not have.
+// The argument is how a column is generated, which PostgreSQL 11 does not have.
 const columnsSQL = `
 SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod,
        format_type(a.atttypid, a.atttypmod), format_type(a.atttypid, -1), a.attnotnull,
        coalesce(CASE WHEN a.attcollation <> t.typcollation THEN
          (SELECT format('%%s.%%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation) END, ''),
-       coalesce(CASE WHEN %s THEN
+       coalesce(CASE WHEN %[1]s <> '' THEN
          (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum) END, ''),
-       a.xmin::text
+       %[1]s = 's', a.xmin::text, a.attcollation, CASE WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '') END
 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
 WHERE a.attrelid = ANY ($1) AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attrelid, a.attnum`
@@ -80,11 +93,14 @@ type indexRow struct {
 	Table                        uint32
 	Primary, Identity, Immediate bool
 	Columns                      []int16
+	// Equals holds the operator that the index answers, for each column.
+	Equals []string
 }
 
 const indexesSQL = `
-SELECT indrelid, indisprimary, indisreplident, indimmediate, (indkey::int2[])[0:indnkeyatts - 1]
-FROM pg_index WHERE indrelid = ANY ($1) AND (indisprimary OR indisreplident) AND indisvalid`
+SELECT indrelid, indisprimary, indisreplident, indimmediate, (indkey::int2[])[0:indnkeyatts - 1],
+       ARRAY(SELECT ` + postgres.IndexEqualsSQL + ` FROM generate_series(0, i.indnkeyatts - 1) AS k ORDER BY k)
+FROM pg_index i WHERE indrelid = ANY ($1) AND (indisprimary OR indisreplident) AND indisvalid`
 
 type publicationRow struct {
 	Comment                               string
@@ -103,16 +119,18 @@ type publishedRow struct {
 	Name string
 	// Entry is zero for a table that is published without being listed.
 	Entry uint32
-	// Restricted says that it has a row filter or a column list.
-	Restricted bool
+	// Filter is its row filter as SQL, if it has one.
+	Filter        string
+	HasColumnList bool
 }
 
+// The arguments are the row filter and the column list, which came with PostgreSQL 15.
 const listedSQL = `
-SELECT r.prrelid, r.prrelid::regclass::text, r.oid, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+SELECT r.prrelid, r.prrelid::regclass::text, r.oid, coalesce(%s, ''), %s IS NOT NULL
 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = $1`
 
 const impliedSQL = `
-SELECT c.oid, c.oid::regclass::text, 0::oid, false
+SELECT c.oid, c.oid::regclass::text, 0::oid, '', false
 FROM pg_publication_tables t JOIN pg_namespace n ON n.nspname = t.schemaname
 JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename WHERE t.pubname = $1`
 
@@ -123,10 +141,14 @@ func readCatalog(ctx context.Context, tx pgx.Tx, rules catalogRules) (*catalog, 
 	batch := new(pgx.Batch)
 	queue(batch, &rows.relations, relationsSQL)
 	queue(batch, &rows.types, typesSQL)
-	queue(batch, &rows.publication, publicationSQL, rules.publication)
-	queue(batch, &rows.published, listedSQL, rules.publication)
-	if !rules.managed {
-		queue(batch, &implied, impliedSQL, rules.publication)
+	queue(batch, &rows.publication, publicationSQL, rules.Source.Publication)
+	filter, columnList := "pg_get_expr(r.prqual, r.prrelid)", "r.prattrs"
+	if rules.version < 15 {
+		filter, columnList = "NULL", "NULL"
+	}
+	queue(batch, &rows.published, fmt.Sprintf(listedSQL, filter, columnList), rules.Source.Publication)
+	if !rules.Source.ManagePublication {
+		queue(batch, &implied, impliedSQL, rules.Source.Publication)
 	}
 	if err := tx.SendBatch(ctx, batch).Close(); err != nil {
 		return nil, fmt.Errorf("reading the source's tables: %w", postgres.Classify(err))
@@ -135,21 +157,42 @@ func readCatalog(ctx context.Context, tx pgx.Tx, rules catalogRules) (*catalog, 
 
 	var selected []uint32
 	for _, relation := range rows.relations {
-		if relation.Parent != 0 || rules.selection.Includes(relation.Schema, relation.Name) {
+		if relation.Parent != 0 || rules.Taken(relation.Schema, relation.Name) {
 			selected = append(selected, relation.ID)
 		}
 	}
-	generated := "a.attgenerated <> ''"
+	generated := "a.attgenerated"
 	if rules.version < 12 {
-		generated = "false"
+		generated = "''"
 	}
 	batch = new(pgx.Batch)
 	queue(batch, &rows.columns, fmt.Sprintf(columnsSQL, generated), selected)
 	queue(batch, &rows.indexes, indexesSQL, selected)
+	queue(batch, &rows.definitions, definitionsSQL, selected)
 	if err := tx.SendBatch(ctx, batch).Close(); err != nil {
 		return nil, fmt.Errorf("reading the source's columns: %w", postgres.Classify(err))
 	}
-	return buildCatalog(&rows, rules), nil
+	c := buildCatalog(&rows, rules)
+	rows.badFilters = make(map[uint32]error)
+	for _, table := range c.tables {
+		if table.Filter == "" || !rules.Source.ManagePublication && !table.Unpublished {
+			continue
+		}
+		// The nested transaction outlives the server's refusal.
+		err := pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error {
+			_, err := tx.Conn().PgConn().Prepare(ctx, "", table.filterTrial, nil)
+			return err
+		})
+		if _, refused := errors.AsType[*pgconn.PgError](err); refused && !fault.IsTransient(postgres.Classify(err)) {
+			rows.badFilters[table.Id] = err
+		} else if err != nil {
+			return nil, fmt.Errorf("checking a row filter: %w", postgres.Classify(err))
+		}
+	}
+	if len(rows.badFilters) > 0 {
+		c = buildCatalog(&rows, rules)
+	}
+	return c, nil
 }
 
 func queue[T any](batch *pgx.Batch, into *[]T, sql string, args ...any) {

@@ -2,8 +2,12 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/postgres"
@@ -30,6 +34,35 @@ func newCopyReader(table *event.Table, emit func(*pb.Frame) error) *copyReader {
 }
 
 func (r *copyReader) format() string { return postgres.CopyFormat(r.encoding) }
+
+func (r *copyReader) formatCode() int16 {
+	if r.encoding == event.Binary {
+		return pgtype.BinaryFormatCode
+	}
+	return pgtype.TextFormatCode
+}
+
+// readResult takes the rows of a query instead of a COPY, and flushes.
+func (r *copyReader) readResult(result *pgconn.ResultReader) error {
+	var err error
+	for err == nil && result.NextRow() {
+		r.rows = event.AppendCount(r.rows, len(result.Values()))
+		for _, data := range result.Values() {
+			value := event.Value{Data: data}
+			if data == nil {
+				value.Kind = event.Null
+			}
+			r.rows = event.AppendValue(r.rows, value)
+		}
+		if len(r.rows) > event.FrameSize/2 {
+			err = r.flush()
+		}
+	}
+	if _, failure := result.Close(); err != nil || failure != nil {
+		return cmp.Or(err, failure)
+	}
+	return r.flush()
+}
 
 func (r *copyReader) Write(message []byte) (int, error) {
 	if len(r.rows)+len(message) > event.FrameSize-event.FrameSize/8 {

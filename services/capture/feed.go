@@ -33,6 +33,8 @@ type feed struct {
 	assembler *assembler
 	// replay is set for a feed that serves one target from a copy of the slot, and confirms nothing.
 	replay bool
+	// borrows lets a replay stream from the slot itself, which nothing else may then be reading.
+	borrows bool
 	// stop returns the position at which to stop.
 	stop func() event.LSN
 	// chunksFailedAt is the head at the time when chunks last failed. They are not tried again before it.

@@ -7,8 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/fault"
+	"github.com/tailrace/tailrace/internal/watch"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
@@ -23,14 +26,17 @@ const (
 type loadGroups struct {
 	mu      sync.Mutex
 	forming []*loadGroup
+	// asking counts the requests of each target that are being served, and joined is set whenever one comes.
+	asking map[string]int
+	joined watch.Value[struct{}]
 	// creatingSlot is held while a snapshot is taken, since the first one creates the slot.
 	creatingSlot sync.Mutex
 }
 
 type loadGroup struct {
-	tableIDs []uint32
-	targets  []string
-	joined   chan struct{}
+	// request names no target.
+	request *pb.LoadRequest
+	targets []string
 
 	// mu keeps the pieces of a frame together.
 	mu      sync.Mutex
@@ -47,6 +53,7 @@ func (s *session) serveLoad(ctx context.Context, request *pb.LoadRequest, sender
 	if err := s.awaitDeployment(ctx); err != nil {
 		return err
 	}
+	defer s.loads.leave(request.Target)
 	group, leads := s.loads.join(request, sender)
 	if leads {
 		s.gather(group)
@@ -63,18 +70,27 @@ func (s *session) serveLoad(ctx context.Context, request *pb.LoadRequest, sender
 func (l *loadGroups) join(request *pb.LoadRequest, sender *bus.Sender) (group *loadGroup, leads bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.forming, func(g *loadGroup) bool { return slices.Equal(g.tableIDs, request.TableIds) })
+	target := request.Target
+	request.Target = ""
+	i := slices.IndexFunc(l.forming, func(g *loadGroup) bool { return proto.Equal(g.request, request) })
 	if leads = i < 0; leads {
 		i = len(l.forming)
-		l.forming = append(l.forming, &loadGroup{tableIDs: request.TableIds, joined: make(chan struct{}, 1), done: make(chan struct{})})
+		l.forming = append(l.forming, &loadGroup{request: request, done: make(chan struct{})})
 	}
 	group = l.forming[i]
-	group.targets, group.senders = append(group.targets, request.Target), append(group.senders, sender)
-	select {
-	case group.joined <- struct{}{}:
-	default:
+	group.targets, group.senders = append(group.targets, target), append(group.senders, sender)
+	if l.asking == nil {
+		l.asking = make(map[string]int)
 	}
+	l.asking[target]++
+	l.joined.Set(struct{}{})
 	return group, leads
+}
+
+func (l *loadGroups) leave(target string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.asking[target]--
 }
 
 // gather waits for the targets that are likely to join a group, and then closes it to others.
@@ -82,6 +98,7 @@ func (s *session) gather(group *loadGroup) {
 	started := time.Now()
 	for {
 		plan, replanned := s.plan.Get()
+		_, joined := s.loads.joined.Get()
 		s.loads.mu.Lock()
 		expected, patience := plan.UnloadedTargets, firstLoadPatience
 		if !slices.Contains(expected, group.targets[0]) {
@@ -90,7 +107,8 @@ func (s *session) gather(group *loadGroup) {
 				expected = append(expected, grant.Target)
 			}
 		}
-		missing := slices.ContainsFunc(expected, func(target string) bool { return !slices.Contains(group.targets, target) })
+		// A target that has asked for something else will not come.
+		missing := slices.ContainsFunc(expected, func(target string) bool { return s.loads.asking[target] == 0 })
 		left := patience - time.Since(started)
 		if !missing || left <= 0 || s.lifetime.Err() != nil {
 			s.loads.forming = slices.DeleteFunc(s.loads.forming, func(g *loadGroup) bool { return g == group })
@@ -99,7 +117,7 @@ func (s *session) gather(group *loadGroup) {
 		}
 		s.loads.mu.Unlock()
 		select {
-		case <-group.joined:
+		case <-joined:
 		case <-replanned:
 		case <-time.After(left):
 		case <-s.lifetime.Done():

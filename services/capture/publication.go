@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tailrace/tailrace/internal/config"
+	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 )
@@ -25,6 +26,7 @@ func publicationOwner(c *catalog, pipeline string) string {
 	if !ours {
 		return ""
 	}
+	owner, _, _ = strings.Cut(owner, "\n")
 	return owner
 }
 
@@ -46,32 +48,51 @@ func checkPublication(c *catalog, settings *config.Config) error {
 	return nil
 }
 
+// filterNote is the line of the publication's comment that says which configured filter a table was published with.
+// The server keeps a filter in other words.
+func filterNote(table *sourceTable) string {
+	return fmt.Sprintf("\nfilter of table %d: %x.", table.Id, event.Hash([]byte(table.Filter)))
+}
+
+// publishes reports whether the publication has the table as it should.
+func (c *catalog) publishes(table *sourceTable, managed bool) bool {
+	published, listed := c.published[table.Id]
+	return listed && (!managed || !table.Unpublished && (published.Filter == "") == (table.Filter == "") &&
+		(table.Filter == "" || strings.Contains(c.publication.Comment, filterNote(table))))
+}
+
 // publicationChanges returns the statements that make a managed publication hold exactly the catalog's tables.
 // Withdrawals come first, since a table that must not be published may be failing the application's writes.
 func publicationChanges(c *catalog, settings *config.Config, deployment string, version int) []string {
 	name := postgres.QuoteIdentifier(settings.Source.Publication)
 	var statements, added []string
 	for _, id := range slices.Sorted(maps.Keys(c.published)) {
-		if c.byID[id] == nil {
+		if c.byID[id] == nil || !c.publishes(c.byID[id], true) {
 			statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", name, c.published[id].Name))
 		}
 	}
-	if publicationOwner(c, settings.Pipeline) != deployment {
-		statement := fmt.Sprintf("COMMENT ON PUBLICATION %s IS %s", name, postgres.QuoteLiteral(ownerPrefix(settings.Pipeline)+deployment))
+	var comment strings.Builder
+	comment.WriteString(ownerPrefix(settings.Pipeline) + deployment)
+	for _, table := range c.tables {
+		if table.Unpublished {
+			continue
+		}
+		entry := "ONLY " + table.quoted()
+		if table.Filter != "" {
+			comment.WriteString(filterNote(table))
+			entry += " WHERE " + table.where()
+		}
+		if !c.publishes(table, true) {
+			added = append(added, entry)
+		}
+	}
+	if c.publication == nil || c.publication.Comment != comment.String() {
+		statement := fmt.Sprintf("COMMENT ON PUBLICATION %s IS %s", name, postgres.QuoteLiteral(comment.String()))
 		if c.publication == nil {
-			options := " WITH (publish_via_partition_root = true)"
-			if version < 13 {
-				options = ""
-			}
 			// One transaction, so that the publication never exists without its mark.
-			statement = "CREATE PUBLICATION " + name + options + "; " + statement
+			statement = "CREATE PUBLICATION " + name + publicationOptions(version) + "; " + statement
 		}
 		statements = append(statements, statement)
-	}
-	for _, table := range c.tables {
-		if _, published := c.published[table.Id]; !published {
-			added = append(added, "ONLY "+table.quoted())
-		}
 	}
 	// Each table is locked until its statement ends, and a server has room for only so many locks.
 	const tablesPerStatement = 100
@@ -79,4 +100,15 @@ func publicationChanges(c *catalog, settings *config.Config, deployment string, 
 		statements = append(statements, fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", name, strings.Join(some, ", ")))
 	}
 	return statements
+}
+
+func publicationOptions(version int) string {
+	switch {
+	case version >= 18:
+		return " WITH (publish_via_partition_root = true, publish_generated_columns = stored)"
+	case version >= 13:
+		return " WITH (publish_via_partition_root = true)"
+	default:
+		return ""
+	}
 }

@@ -8,11 +8,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/config"
+	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/retry"
 	"github.com/tailrace/tailrace/internal/watch"
@@ -85,4 +87,22 @@ func Inspect(ctx context.Context, settings *config.Config) *pb.SourceReport {
 		report.Failure = &pb.Failure{Message: fault.Text(err)}
 	}
 	return report
+}
+
+// Tables reads the descriptions of the tables that a first run would replicate, changing nothing.
+func Tables(ctx context.Context, settings *config.Config) ([]*event.Table, error) {
+	src, err := connectSource(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	defer src.close()
+	c, err := src.readCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tables := make([]*event.Table, len(c.tables))
+	for i, table := range c.tables {
+		tables[i] = table.Table
+	}
+	return tables, summarize(slices.Concat(c.misconfigured, c.refused))
 }

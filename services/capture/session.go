@@ -3,7 +3,6 @@ package capture
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,12 +14,6 @@ import (
 	"github.com/tailrace/tailrace/internal/retry"
 	"github.com/tailrace/tailrace/internal/watch"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
-)
-
-const (
-	catalogInterval = 2 * time.Second
-	// catalogRest is how many times longer than a read of the catalog the pause after it is, at least.
-	catalogRest = 100
 )
 
 // errReassigned ends a session that control no longer wants. It is no failure.
@@ -44,8 +37,14 @@ type session struct {
 	// textOnly is set when the WAL has shown a type that the catalog no longer, or not yet, has.
 	textOnly atomic.Bool
 	// rewind, unless zero, is where the stream must start again.
-	rewind watch.Value[event.LSN]
-	loads  loadGroups
+	rewind  watch.Value[event.LSN]
+	loads   loadGroups
+	fetcher fetcher
+
+	// These belong to refreshingCatalog. The catalog with the hash stamped was read before the position stamp.
+	stamped uint64
+	stamp   event.LSN
+	warned  []string
 }
 
 func (s *service) serve(ctx context.Context) error {
@@ -60,9 +59,6 @@ func (s *service) serve(ctx context.Context) error {
 	}
 	if err := found.check(s.settings); err != nil {
 		return err
-	}
-	for _, reason := range found.catalog.leftOut() {
-		s.log.Warn("left out: " + reason)
 	}
 	s.report.Tell(func(report *pb.SourceReport) { found.describe(report, s.settings) })
 
@@ -92,6 +88,8 @@ func (s *service) serve(ctx context.Context) error {
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.BarrierRequests, n.serveBarrier) })
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.LoadRequests, n.serveLoad) })
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.ReplayRequests, n.replay) })
+	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.FetchRequests, n.serveFetch) })
+	defer n.fetcher.close()
 	group.Go(func() error { return n.deploy(ctx, found) })
 	_ = group.Wait()
 	return context.Cause(ctx)
@@ -109,7 +107,11 @@ func (s *session) deploy(ctx context.Context, found survey) error {
 			return err
 		}
 	}
-	if _, err := s.refreshCatalogFor(plan.Deployment); err != nil {
+	// The targets have said by now what the options once meant, so what still fits nothing is a mistake.
+	if err := summarize(s.catalog.Load().misconfigured); err != nil && !s.working.Load() {
+		return err
+	}
+	if _, _, err := s.refreshCatalogFor(plan.Deployment); err != nil {
 		return err
 	}
 	s.deployment.Set(plan.Deployment)
@@ -153,114 +155,4 @@ func (s *session) refreshWAL() error {
 		s.report.Tell(wal.describe)
 	}
 	return err
-}
-
-func (s *session) watchCatalog() error {
-	for pause := catalogInterval; ; {
-		if err := retry.Sleep(s.lifetime, pause); err != nil {
-			return err
-		}
-		started := time.Now()
-		_, err := s.refreshCatalog()
-		switch {
-		case errors.Is(err, errCatalogMoved):
-			pause = catalogInterval
-		case err != nil:
-			return err
-		default:
-			pause = min(max(catalogInterval, catalogRest*time.Since(started)), 15*catalogInterval)
-		}
-	}
-}
-
-// refreshCatalog reads the catalog, having brought a managed publication into line with it.
-func (s *session) refreshCatalog() (*catalog, error) { return s.refreshCatalogFor(s.deployment.Load()) }
-
-func (s *session) refreshCatalogFor(deployment string) (*catalog, error) {
-	s.refreshingCatalog.Lock()
-	defer s.refreshingCatalog.Unlock()
-	c, err := s.source.readCatalog(s.lifetime)
-	if err == nil {
-		err = checkPublication(c, s.settings)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if deployment != "" && s.settings.Source.ManagePublication {
-		statements := publicationChanges(c, s.settings, deployment, s.source.version)
-		for _, statement := range statements {
-			if err := s.source.alterPublication(s.lifetime, statement); err != nil {
-				return nil, err
-			}
-		}
-		if len(statements) > 0 {
-			if c, err = s.source.readCatalog(s.lifetime); err != nil {
-				return nil, err
-			}
-		}
-	}
-	known := s.catalog.Swap(c).leftOut()
-	for _, reason := range c.leftOut() {
-		if !slices.Contains(known, reason) {
-			s.log.Warn("left out: " + reason)
-		}
-	}
-	s.report.Update(func(report *pb.SourceReport) { c.describe(report, s.settings) })
-	return c, nil
-}
-
-func (s *session) serveCatalog(ctx context.Context, _ *pb.CatalogRequest, sender *bus.Sender) error {
-	c, err := s.refreshCatalog()
-	if err != nil {
-		return err
-	}
-	for _, table := range c.tables {
-		if err := sender.Send(ctx, &pb.Packet{Body: &pb.Packet_Table{Table: table.Table}}); err != nil {
-			return err
-		}
-	}
-	if err := s.refreshWAL(); err != nil {
-		return err
-	}
-	summary := &pb.CatalogSummary{Hash: c.hash, HeadLsn: uint64(s.wal.Load().head)}
-	return sender.Send(ctx, &pb.Packet{Body: &pb.Packet_Catalog{Catalog: summary}})
-}
-
-// serveBarrier reads the catalog first, so that the marker that reaches the barrier tells of all DDL before it.
-func (s *session) serveBarrier(ctx context.Context, request *pb.BarrierRequest, sender *bus.Sender) error {
-	if _, err := s.refreshCatalog(); err != nil {
-		return err
-	}
-	if request.FreeWal && s.wal.Load().slot != nil {
-		if err := s.source.logRestartPoint(s.lifetime); err != nil {
-			return err
-		}
-	}
-	position, err := s.source.barrier(s.lifetime)
-	if err != nil {
-		return err
-	}
-	return sender.Send(ctx, &pb.Packet{Body: &pb.Packet_Barrier{Barrier: uint64(position)}})
-}
-
-// encoding returns the encoding for a new feed. It is one for the whole connection.
-func (s *session) encoding() event.Encoding {
-	textual := func(table *sourceTable) bool { return !event.SupportsBinary(table.Table) }
-	if s.source.version < 14 || s.textOnly.Load() || slices.ContainsFunc(s.catalog.Load().tables, textual) {
-		return event.Text
-	}
-	return event.Binary
-}
-
-func (s *session) hash() uint64 { return s.catalog.Load().hash }
-
-// replicates keeps what others put into a publication off the bus. Our own holds only what is wanted.
-func (s *session) replicates(id uint32, name event.Name) bool {
-	return s.settings.Source.ManagePublication || s.catalog.Load().byID[id] != nil || s.settings.Tables.Includes(name.Schema, name.Table)
-}
-
-func (s *session) allowsBinary(typeOID uint32) bool {
-	valueType, _ := s.catalog.Load().valueType(typeOID, -1)
-	_, allowed := event.BinaryArrayType(valueType)
-	return allowed
 }

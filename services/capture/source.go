@@ -46,6 +46,7 @@ type source struct {
 	settings *config.Config
 	endpoint postgres.Endpoint
 	version  int
+	memory   ruleMemory
 
 	mu   sync.Mutex
 	conn *pgx.Conn
@@ -71,10 +72,7 @@ func (s *source) use(action func(*pgx.Conn) error) error {
 }
 
 func (s *source) rules() catalogRules {
-	return catalogRules{
-		selection: s.settings.Tables, publication: s.settings.Source.Publication,
-		managed: s.settings.Source.ManagePublication, version: s.version,
-	}
+	return catalogRules{Config: s.settings, version: s.version, remembered: s.memory.rules()}
 }
 
 // identify checks that the server can serve logical replication, and says which database it is.
@@ -180,6 +178,11 @@ func (s *source) readCatalog(ctx context.Context) (c *catalog, err error) {
 			return err
 		})
 	})
+	if err == nil {
+		for _, table := range c.tables {
+			s.memory.remember(table.Rule)
+		}
+	}
 	return c, err
 }
 

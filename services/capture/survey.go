@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tailrace/tailrace/internal/config"
@@ -44,15 +45,20 @@ func (s survey) check(settings *config.Config) error {
 		return fault.New("no table of the source matches %s", strings.Join(unmatched, ", ")).
 			WithFix("correct or remove it under tables: (a partition is replicated through its root table)")
 	}
-	if refused := s.catalog.refused; len(refused) > maxRefusalsShown {
-		return fmt.Errorf("%w\nand %d more tables", errors.Join(refused[:maxRefusalsShown]...), len(refused)-maxRefusalsShown)
-	} else if len(refused) > 0 {
-		return errors.Join(refused...)
+	if err := summarize(slices.Concat(s.catalog.misconfigured, s.catalog.refused)); err != nil {
+		return err
 	}
 	if s.wal.freeSlots < 1 {
 		return errNoFreeSlot
 	}
 	return nil
+}
+
+func summarize(refusals []error) error {
+	if len(refusals) > maxRefusalsShown {
+		return fmt.Errorf("%w\nand %d more tables", errors.Join(refusals[:maxRefusalsShown]...), len(refusals)-maxRefusalsShown)
+	}
+	return errors.Join(refusals...)
 }
 
 var errNoFreeSlot = fault.New("the source has no free replication slot").

@@ -44,7 +44,7 @@ func (f *feed) stream(ctx context.Context) error {
 	}
 	defer postgres.Close(conn)
 	slot := f.settings.Slot()
-	if f.replay {
+	if f.replay && !f.borrows {
 		slot = temporarySlotName()
 		var confirmed string
 		results, err := conn.Exec(ctx, f.copySlotSQL(slot)).ReadAll()

@@ -374,6 +374,9 @@ type TableStatus struct {
 	// Progress of the current or last load.
 	LoadedRows    uint64 `protobuf:"varint,4,opt,name=loaded_rows,json=loadedRows,proto3" json:"loaded_rows,omitempty"`
 	EstimatedRows uint64 `protobuf:"varint,5,opt,name=estimated_rows,json=estimatedRows,proto3" json:"estimated_rows,omitempty"`
+	// collapsed or ordered, and the reason where that is not simply the setting.
+	Apply         string `protobuf:"bytes,6,opt,name=apply,proto3" json:"apply,omitempty"`
+	ApplyReason   string `protobuf:"bytes,7,opt,name=apply_reason,json=applyReason,proto3" json:"apply_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +444,20 @@ func (x *TableStatus) GetEstimatedRows() uint64 {
 		return x.EstimatedRows
 	}
 	return 0
+}
+
+func (x *TableStatus) GetApply() string {
+	if x != nil {
+		return x.Apply
+	}
+	return ""
+}
+
+func (x *TableStatus) GetApplyReason() string {
+	if x != nil {
+		return x.ApplyReason
+	}
+	return ""
 }
 
 type WaitRequest struct {
@@ -532,11 +549,109 @@ func (x *WaitResponse) GetPosition() string {
 	return ""
 }
 
+type DecideRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Decision *Decision              `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	// Default: all targets.
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideRequest) Reset() {
+	*x = DecideRequest{}
+	mi := &file_tailrace_v1_control_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideRequest) ProtoMessage() {}
+
+func (x *DecideRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_control_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
+func (*DecideRequest) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_control_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DecideRequest) GetDecision() *Decision {
+	if x != nil {
+		return x.Decision
+	}
+	return nil
+}
+
+func (x *DecideRequest) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+type DecideResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The source's names of the tables concerned.
+	Tables        []string `protobuf:"bytes,1,rep,name=tables,proto3" json:"tables,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideResponse) Reset() {
+	*x = DecideResponse{}
+	mi := &file_tailrace_v1_control_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideResponse) ProtoMessage() {}
+
+func (x *DecideResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_control_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideResponse.ProtoReflect.Descriptor instead.
+func (*DecideResponse) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_control_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DecideResponse) GetTables() []string {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
 var File_tailrace_v1_control_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_control_proto_rawDesc = "" +
 	"\n" +
-	"\x19tailrace/v1/control.proto\x12\vtailrace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
+	"\x19tailrace/v1/control.proto\x12\vtailrace.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19tailrace/v1/request.proto\"\x0f\n" +
 	"\rStatusRequest\"\xc4\x01\n" +
 	"\x0eStatusResponse\x12\x1a\n" +
 	"\bpipeline\x18\x01 \x01(\tR\bpipeline\x12\x18\n" +
@@ -568,21 +683,29 @@ const file_tailrace_v1_control_proto_rawDesc = "" +
 	"loadedRows\x12\x18\n" +
 	"\achanges\x18\t \x01(\x04R\achanges\x120\n" +
 	"\x06tables\x18\n" +
-	" \x03(\v2\x18.tailrace.v1.TableStatusR\x06tables\"\x97\x01\n" +
+	" \x03(\v2\x18.tailrace.v1.TableStatusR\x06tables\"\xd0\x01\n" +
 	"\vTableStatus\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\tR\x06schema\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x1f\n" +
 	"\vloaded_rows\x18\x04 \x01(\x04R\n" +
 	"loadedRows\x12%\n" +
-	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\")\n" +
+	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\x12\x14\n" +
+	"\x05apply\x18\x06 \x01(\tR\x05apply\x12!\n" +
+	"\fapply_reason\x18\a \x01(\tR\vapplyReason\")\n" +
 	"\vWaitRequest\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\tR\bposition\"*\n" +
 	"\fWaitResponse\x12\x1a\n" +
-	"\bposition\x18\x01 \x01(\tR\bposition2\x95\x01\n" +
+	"\bposition\x18\x01 \x01(\tR\bposition\"Z\n" +
+	"\rDecideRequest\x121\n" +
+	"\bdecision\x18\x01 \x01(\v2\x15.tailrace.v1.DecisionR\bdecision\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\"(\n" +
+	"\x0eDecideResponse\x12\x16\n" +
+	"\x06tables\x18\x01 \x03(\tR\x06tables2\xd8\x01\n" +
 	"\x0eControlService\x12F\n" +
 	"\x06Status\x12\x1a.tailrace.v1.StatusRequest\x1a\x1b.tailrace.v1.StatusResponse\"\x03\x90\x02\x01\x12;\n" +
-	"\x04Wait\x12\x18.tailrace.v1.WaitRequest\x1a\x19.tailrace.v1.WaitResponseB;Z9github.com/tailrace/tailrace/proto/tailrace/v1;tailracev1b\x06proto3"
+	"\x04Wait\x12\x18.tailrace.v1.WaitRequest\x1a\x19.tailrace.v1.WaitResponse\x12A\n" +
+	"\x06Decide\x12\x1a.tailrace.v1.DecideRequest\x1a\x1b.tailrace.v1.DecideResponseB;Z9github.com/tailrace/tailrace/proto/tailrace/v1;tailracev1b\x06proto3"
 
 var (
 	file_tailrace_v1_control_proto_rawDescOnce sync.Once
@@ -596,7 +719,7 @@ func file_tailrace_v1_control_proto_rawDescGZIP() []byte {
 	return file_tailrace_v1_control_proto_rawDescData
 }
 
-var file_tailrace_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_tailrace_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_tailrace_v1_control_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 0: tailrace.v1.StatusRequest
 	(*StatusResponse)(nil),        // 1: tailrace.v1.StatusResponse
@@ -605,25 +728,31 @@ var file_tailrace_v1_control_proto_goTypes = []any{
 	(*TableStatus)(nil),           // 4: tailrace.v1.TableStatus
 	(*WaitRequest)(nil),           // 5: tailrace.v1.WaitRequest
 	(*WaitResponse)(nil),          // 6: tailrace.v1.WaitResponse
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*DecideRequest)(nil),         // 7: tailrace.v1.DecideRequest
+	(*DecideResponse)(nil),        // 8: tailrace.v1.DecideResponse
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*Decision)(nil),              // 11: tailrace.v1.Decision
 }
 var file_tailrace_v1_control_proto_depIdxs = []int32{
-	2, // 0: tailrace.v1.StatusResponse.source:type_name -> tailrace.v1.SourceStatus
-	3, // 1: tailrace.v1.StatusResponse.targets:type_name -> tailrace.v1.TargetStatus
-	7, // 2: tailrace.v1.SourceStatus.checked_at:type_name -> google.protobuf.Timestamp
-	7, // 3: tailrace.v1.TargetStatus.committed_at:type_name -> google.protobuf.Timestamp
-	8, // 4: tailrace.v1.TargetStatus.lag:type_name -> google.protobuf.Duration
-	4, // 5: tailrace.v1.TargetStatus.tables:type_name -> tailrace.v1.TableStatus
-	0, // 6: tailrace.v1.ControlService.Status:input_type -> tailrace.v1.StatusRequest
-	5, // 7: tailrace.v1.ControlService.Wait:input_type -> tailrace.v1.WaitRequest
-	1, // 8: tailrace.v1.ControlService.Status:output_type -> tailrace.v1.StatusResponse
-	6, // 9: tailrace.v1.ControlService.Wait:output_type -> tailrace.v1.WaitResponse
-	8, // [8:10] is the sub-list for method output_type
-	6, // [6:8] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	2,  // 0: tailrace.v1.StatusResponse.source:type_name -> tailrace.v1.SourceStatus
+	3,  // 1: tailrace.v1.StatusResponse.targets:type_name -> tailrace.v1.TargetStatus
+	9,  // 2: tailrace.v1.SourceStatus.checked_at:type_name -> google.protobuf.Timestamp
+	9,  // 3: tailrace.v1.TargetStatus.committed_at:type_name -> google.protobuf.Timestamp
+	10, // 4: tailrace.v1.TargetStatus.lag:type_name -> google.protobuf.Duration
+	4,  // 5: tailrace.v1.TargetStatus.tables:type_name -> tailrace.v1.TableStatus
+	11, // 6: tailrace.v1.DecideRequest.decision:type_name -> tailrace.v1.Decision
+	0,  // 7: tailrace.v1.ControlService.Status:input_type -> tailrace.v1.StatusRequest
+	5,  // 8: tailrace.v1.ControlService.Wait:input_type -> tailrace.v1.WaitRequest
+	7,  // 9: tailrace.v1.ControlService.Decide:input_type -> tailrace.v1.DecideRequest
+	1,  // 10: tailrace.v1.ControlService.Status:output_type -> tailrace.v1.StatusResponse
+	6,  // 11: tailrace.v1.ControlService.Wait:output_type -> tailrace.v1.WaitResponse
+	8,  // 12: tailrace.v1.ControlService.Decide:output_type -> tailrace.v1.DecideResponse
+	10, // [10:13] is the sub-list for method output_type
+	7,  // [7:10] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_control_proto_init() }
@@ -631,13 +760,14 @@ func file_tailrace_v1_control_proto_init() {
 	if File_tailrace_v1_control_proto != nil {
 		return
 	}
+	file_tailrace_v1_request_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_control_proto_rawDesc), len(file_tailrace_v1_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -192,11 +192,14 @@ type Frame struct {
 	// For each change, its place in its transaction, counted over all tables.
 	Ordinals []uint64 `protobuf:"varint,7,rep,packed,name=ordinals,proto3" json:"ordinals,omitempty"`
 	// Rows laid out as in COPY BINARY: a 16-bit count, then for each value a 32-bit length and its bytes.
-	// Length -1 is NULL, and -2 is a TOASTed value that the update left as it was.
+	// Length -1 is NULL, and -2 is a TOASTed value that an update left as it was. An insert has one
+	// only if it stands for an update that moved its row into a row filter.
 	Rows []byte `protobuf:"bytes,8,opt,name=rows,proto3" json:"rows,omitempty"`
 	// Set on all but the last piece of a frame that was too large for a message. Such a piece has only table_id
 	// and rows, and the frame's rows are those of its pieces joined.
-	Continued     bool `protobuf:"varint,9,opt,name=continued,proto3" json:"continued,omitempty"`
+	Continued bool `protobuf:"varint,9,opt,name=continued,proto3" json:"continued,omitempty"`
+	// Like layout, but blind to the columns' names and type modifiers.
+	Shape         uint64 `protobuf:"fixed64,10,opt,name=shape,proto3" json:"shape,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +295,13 @@ func (x *Frame) GetContinued() bool {
 		return x.Continued
 	}
 	return false
+}
+
+func (x *Frame) GetShape() uint64 {
+	if x != nil {
+		return x.Shape
+	}
+	return 0
 }
 
 // Marker ends a segment.
@@ -402,7 +412,7 @@ const file_tailrace_v1_event_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12*\n" +
 	"\x05frame\x18\x03 \x01(\v2\x12.tailrace.v1.FrameH\x00R\x05frame\x12-\n" +
 	"\x06marker\x18\x04 \x01(\v2\x13.tailrace.v1.MarkerH\x00R\x06markerB\x06\n" +
-	"\x04body\"\xb5\x02\n" +
+	"\x04body\"\xcb\x02\n" +
 	"\x05Frame\x12\x19\n" +
 	"\btable_id\x18\x01 \x01(\rR\atableId\x12\x16\n" +
 	"\x06layout\x18\x02 \x01(\x06R\x06layout\x121\n" +
@@ -414,7 +424,9 @@ const file_tailrace_v1_event_proto_rawDesc = "" +
 	"\x12commit_time_deltas\x18\x06 \x03(\x12R\x10commitTimeDeltas\x12\x1a\n" +
 	"\bordinals\x18\a \x03(\x04R\bordinals\x12\x12\n" +
 	"\x04rows\x18\b \x01(\fR\x04rows\x12\x1c\n" +
-	"\tcontinued\x18\t \x01(\bR\tcontinued\"\xca\x01\n" +
+	"\tcontinued\x18\t \x01(\bR\tcontinued\x12\x14\n" +
+	"\x05shape\x18\n" +
+	" \x01(\x06R\x05shape\"\xca\x01\n" +
 	"\x06Marker\x12\x1e\n" +
 	"\n" +
 	"deployment\x18\x01 \x01(\tR\n" +

@@ -293,6 +293,9 @@ type TableReport struct {
 	Phase         TablePhase             `protobuf:"varint,3,opt,name=phase,proto3,enum=tailrace.v1.TablePhase" json:"phase,omitempty"`
 	LoadedRows    uint64                 `protobuf:"varint,4,opt,name=loaded_rows,json=loadedRows,proto3" json:"loaded_rows,omitempty"`
 	EstimatedRows uint64                 `protobuf:"varint,5,opt,name=estimated_rows,json=estimatedRows,proto3" json:"estimated_rows,omitempty"`
+	// The target applies its changes one by one, and why, or what else there is to know about how it is written.
+	Ordered       bool   `protobuf:"varint,6,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	Reason        string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -362,6 +365,20 @@ func (x *TableReport) GetEstimatedRows() uint64 {
 	return 0
 }
 
+func (x *TableReport) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
+func (x *TableReport) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type TargetReport struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -383,7 +400,7 @@ type TargetReport struct {
 	// The stream sequences up to which messages are no longer needed, and have been taken in.
 	AckedSequence    uint64 `protobuf:"varint,12,opt,name=acked_sequence,json=ackedSequence,proto3" json:"acked_sequence,omitempty"`
 	ReceivedSequence uint64 `protobuf:"varint,13,opt,name=received_sequence,json=receivedSequence,proto3" json:"received_sequence,omitempty"`
-	// A finished load waits for the stream to reach this position.
+	// A finished load or a schema change waits for the stream to reach this position.
 	AwaitedLsn uint64         `protobuf:"varint,14,opt,name=awaited_lsn,json=awaitedLsn,proto3" json:"awaited_lsn,omitempty"`
 	Tables     []*TableReport `protobuf:"bytes,15,rep,name=tables,proto3" json:"tables,omitempty"`
 	// Committed since the process started.
@@ -391,6 +408,8 @@ type TargetReport struct {
 	Changes    uint64 `protobuf:"varint,17,opt,name=changes,proto3" json:"changes,omitempty"`
 	// The stored position lies past the end of the source's WAL.
 	AheadOfSource bool `protobuf:"varint,18,opt,name=ahead_of_source,json=aheadOfSource,proto3" json:"ahead_of_source,omitempty"`
+	// If set, an unfinished load needs the WAL after this position in order to be resumed.
+	HoldLsn       uint64 `protobuf:"varint,19,opt,name=hold_lsn,json=holdLsn,proto3" json:"hold_lsn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,6 +568,13 @@ func (x *TargetReport) GetAheadOfSource() bool {
 		return x.AheadOfSource
 	}
 	return false
+}
+
+func (x *TargetReport) GetHoldLsn() uint64 {
+	if x != nil {
+		return x.HoldLsn
+	}
+	return 0
 }
 
 // Grant names the one applier process that may write a target.
@@ -787,14 +813,16 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	" \x01(\bR\acurrent\x12\x19\n" +
 	"\bleft_out\x18\v \x03(\tR\aleftOut\x12\x1d\n" +
 	"\n" +
-	"checked_at\x18\f \x01(\x03R\tcheckedAt\"\xb0\x01\n" +
+	"checked_at\x18\f \x01(\x03R\tcheckedAt\"\xe2\x01\n" +
 	"\vTableReport\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\tR\x06schema\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
 	"\x05phase\x18\x03 \x01(\x0e2\x17.tailrace.v1.TablePhaseR\x05phase\x12\x1f\n" +
 	"\vloaded_rows\x18\x04 \x01(\x04R\n" +
 	"loadedRows\x12%\n" +
-	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\"\x93\x05\n" +
+	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\x12\x18\n" +
+	"\aordered\x18\x06 \x01(\bR\aordered\x12\x16\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\"\xae\x05\n" +
 	"\fTargetReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x18\n" +
@@ -821,7 +849,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\vloaded_rows\x18\x10 \x01(\x04R\n" +
 	"loadedRows\x12\x18\n" +
 	"\achanges\x18\x11 \x01(\x04R\achanges\x12&\n" +
-	"\x0fahead_of_source\x18\x12 \x01(\bR\raheadOfSource\"\x8e\x01\n" +
+	"\x0fahead_of_source\x18\x12 \x01(\bR\raheadOfSource\x12\x19\n" +
+	"\bhold_lsn\x18\x13 \x01(\x04R\aholdLsn\"\x8e\x01\n" +
 	"\x05Grant\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x127\n" +

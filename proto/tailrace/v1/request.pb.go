@@ -21,9 +21,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Decision_Kind int32
+
+const (
+	Decision_KIND_UNSPECIFIED Decision_Kind = 0
+	Decision_KIND_RESYNC      Decision_Kind = 1
+	Decision_KIND_ACCEPT      Decision_Kind = 2
+	Decision_KIND_IGNORE      Decision_Kind = 3
+)
+
+// Enum value maps for Decision_Kind.
+var (
+	Decision_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_RESYNC",
+		2: "KIND_ACCEPT",
+		3: "KIND_IGNORE",
+	}
+	Decision_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_RESYNC":      1,
+		"KIND_ACCEPT":      2,
+		"KIND_IGNORE":      3,
+	}
+)
+
+func (x Decision_Kind) Enum() *Decision_Kind {
+	p := new(Decision_Kind)
+	*p = x
+	return p
+}
+
+func (x Decision_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Decision_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_tailrace_v1_request_proto_enumTypes[0].Descriptor()
+}
+
+func (Decision_Kind) Type() protoreflect.EnumType {
+	return &file_tailrace_v1_request_proto_enumTypes[0]
+}
+
+func (x Decision_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Decision_Kind.Descriptor instead.
+func (Decision_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{5, 0}
+}
+
 // CatalogRequest asks for a fresh read of the replicated tables: each table, then a summary.
 type CatalogRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the target remembers.
+	Rules []*TableRule `protobuf:"bytes,1,rep,name=rules,proto3" json:"rules,omitempty"`
+	// Only an empty summary is wanted, as a sign of life.
+	Probe         bool `protobuf:"varint,2,opt,name=probe,proto3" json:"probe,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -56,6 +112,20 @@ func (x *CatalogRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use CatalogRequest.ProtoReflect.Descriptor instead.
 func (*CatalogRequest) Descriptor() ([]byte, []int) {
 	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *CatalogRequest) GetRules() []*TableRule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+func (x *CatalogRequest) GetProbe() bool {
+	if x != nil {
+		return x.Probe
+	}
+	return false
 }
 
 // BarrierRequest asks for a position past everything that the source has committed.
@@ -104,12 +174,17 @@ func (x *BarrierRequest) GetFreeWal() bool {
 	return false
 }
 
-// LoadRequest asks for tables' rows at one position: the tables, the snapshot, then frames and finished tables.
+// LoadRequest asks for tables' rows at one position. The answer is the tables, the snapshot, the keys to forget,
+// and then steps and finished tables.
 // A table that never finishes was changed under the snapshot and has to be asked for again.
 type LoadRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Target        string                 `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
-	TableIds      []uint32               `protobuf:"varint,2,rep,packed,name=table_ids,json=tableIds,proto3" json:"table_ids,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Target   string                 `protobuf:"bytes,1,opt,name=target,proto3" json:"target,omitempty"`
+	TableIds []uint32               `protobuf:"varint,2,rep,packed,name=table_ids,json=tableIds,proto3" json:"table_ids,omitempty"`
+	// What the target has from an interrupted load.
+	Shadows []*Shadow `protobuf:"bytes,3,rep,name=shadows,proto3" json:"shadows,omitempty"`
+	// Only the descriptions and the position are wanted.
+	WithoutRows   bool `protobuf:"varint,4,opt,name=without_rows,json=withoutRows,proto3" json:"without_rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +233,209 @@ func (x *LoadRequest) GetTableIds() []uint32 {
 	return nil
 }
 
+func (x *LoadRequest) GetShadows() []*Shadow {
+	if x != nil {
+		return x.Shadows
+	}
+	return nil
+}
+
+func (x *LoadRequest) GetWithoutRows() bool {
+	if x != nil {
+		return x.WithoutRows
+	}
+	return false
+}
+
+// LoadStep is the next thing that one of a load's parallel readers has to say.
+type LoadStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lane  uint32                 `protobuf:"varint,1,opt,name=lane,proto3" json:"lane,omitempty"`
+	Rows  *Frame                 `protobuf:"bytes,2,opt,name=rows,proto3" json:"rows,omitempty"`
+	// Set in place of rows when the lane's rows of a table, since its last such step, make a whole.
+	CompletesTable uint32 `protobuf:"varint,3,opt,name=completes_table,json=completesTable,proto3" json:"completes_table,omitempty"`
+	// The pages that they came from. Absent for rows that were read again by key.
+	Range         *PageRange `protobuf:"bytes,4,opt,name=range,proto3" json:"range,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadStep) Reset() {
+	*x = LoadStep{}
+	mi := &file_tailrace_v1_request_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadStep) ProtoMessage() {}
+
+func (x *LoadStep) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_request_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadStep.ProtoReflect.Descriptor instead.
+func (*LoadStep) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LoadStep) GetLane() uint32 {
+	if x != nil {
+		return x.Lane
+	}
+	return 0
+}
+
+func (x *LoadStep) GetRows() *Frame {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *LoadStep) GetCompletesTable() uint32 {
+	if x != nil {
+		return x.CompletesTable
+	}
+	return 0
+}
+
+func (x *LoadStep) GetRange() *PageRange {
+	if x != nil {
+		return x.Range
+	}
+	return nil
+}
+
+// FetchRequest asks for the present values of some rows. The answer's rows start with a further value: the 32-bit
+// index of their key. They come in that order, and a key that the source no longer has gets none.
+type FetchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Table *Table                 `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
+	// Each row has only the key's values.
+	Keys          *Frame `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchRequest) Reset() {
+	*x = FetchRequest{}
+	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchRequest) ProtoMessage() {}
+
+func (x *FetchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
+func (*FetchRequest) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *FetchRequest) GetTable() *Table {
+	if x != nil {
+		return x.Table
+	}
+	return nil
+}
+
+func (x *FetchRequest) GetKeys() *Frame {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+// Decision is what a person has decided about some tables. The answer names those that it concerned.
+type Decision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Decision_Kind          `protobuf:"varint,1,opt,name=kind,proto3,enum=tailrace.v1.Decision_Kind" json:"kind,omitempty"`
+	// Source names or patterns, as under tables:. None stands for all.
+	Tables []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
+	// A resync may replace rows that Tailrace did not write.
+	Overwrite     bool `protobuf:"varint,3,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decision) Reset() {
+	*x = Decision{}
+	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decision) ProtoMessage() {}
+
+func (x *Decision) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decision.ProtoReflect.Descriptor instead.
+func (*Decision) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Decision) GetKind() Decision_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Decision_KIND_UNSPECIFIED
+}
+
+func (x *Decision) GetTables() []string {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+func (x *Decision) GetOverwrite() bool {
+	if x != nil {
+		return x.Overwrite
+	}
+	return false
+}
+
 // ReplayRequest asks for the events from one position to at least another.
 type ReplayRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -170,7 +448,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[3]
+	mi := &file_tailrace_v1_request_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +460,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[3]
+	mi := &file_tailrace_v1_request_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +473,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{3}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReplayRequest) GetTarget() string {
@@ -223,14 +501,18 @@ type CatalogSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hash  uint64                 `protobuf:"fixed64,1,opt,name=hash,proto3" json:"hash,omitempty"`
 	// The end of the source's WAL.
-	HeadLsn       uint64 `protobuf:"varint,2,opt,name=head_lsn,json=headLsn,proto3" json:"head_lsn,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HeadLsn uint64 `protobuf:"varint,2,opt,name=head_lsn,json=headLsn,proto3" json:"head_lsn,omitempty"`
+	// All DDL that this catalog shows was committed before this position, and the stream will get there.
+	StampLsn uint64 `protobuf:"varint,3,opt,name=stamp_lsn,json=stampLsn,proto3" json:"stamp_lsn,omitempty"`
+	// All of the source's tables, replicated or not.
+	ExistingTableIds []uint32 `protobuf:"varint,4,rep,packed,name=existing_table_ids,json=existingTableIds,proto3" json:"existing_table_ids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CatalogSummary) Reset() {
 	*x = CatalogSummary{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	mi := &file_tailrace_v1_request_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +524,7 @@ func (x *CatalogSummary) String() string {
 func (*CatalogSummary) ProtoMessage() {}
 
 func (x *CatalogSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[4]
+	mi := &file_tailrace_v1_request_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +537,7 @@ func (x *CatalogSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogSummary.ProtoReflect.Descriptor instead.
 func (*CatalogSummary) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{4}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CatalogSummary) GetHash() uint64 {
@@ -272,18 +554,35 @@ func (x *CatalogSummary) GetHeadLsn() uint64 {
 	return 0
 }
 
+func (x *CatalogSummary) GetStampLsn() uint64 {
+	if x != nil {
+		return x.StampLsn
+	}
+	return 0
+}
+
+func (x *CatalogSummary) GetExistingTableIds() []uint32 {
+	if x != nil {
+		return x.ExistingTableIds
+	}
+	return nil
+}
+
 type Snapshot struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lsn   uint64                 `protobuf:"varint,1,opt,name=lsn,proto3" json:"lsn,omitempty"`
 	// Microseconds since 1970.
-	Time          int64 `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Time  int64  `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
+	Lanes uint32 `protobuf:"varint,3,opt,name=lanes,proto3" json:"lanes,omitempty"`
+	// The tables whose shadows are kept and completed.
+	ResumedTableIds []uint32 `protobuf:"varint,4,rep,packed,name=resumed_table_ids,json=resumedTableIds,proto3" json:"resumed_table_ids,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	mi := &file_tailrace_v1_request_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -295,7 +594,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[5]
+	mi := &file_tailrace_v1_request_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -308,7 +607,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{5}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Snapshot) GetLsn() uint64 {
@@ -325,6 +624,20 @@ func (x *Snapshot) GetTime() int64 {
 	return 0
 }
 
+func (x *Snapshot) GetLanes() uint32 {
+	if x != nil {
+		return x.Lanes
+	}
+	return 0
+}
+
+func (x *Snapshot) GetResumedTableIds() []uint32 {
+	if x != nil {
+		return x.ResumedTableIds
+	}
+	return nil
+}
+
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Message       string                 `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
@@ -335,7 +648,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[6]
+	mi := &file_tailrace_v1_request_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +660,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[6]
+	mi := &file_tailrace_v1_request_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +673,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{6}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Failure) GetMessage() string {
@@ -391,6 +704,9 @@ type Packet struct {
 	//	*Packet_Rewound
 	//	*Packet_Failure
 	//	*Packet_End
+	//	*Packet_Step
+	//	*Packet_Forget
+	//	*Packet_DecidedTable
 	Body          isPacket_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -398,7 +714,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_tailrace_v1_request_proto_msgTypes[7]
+	mi := &file_tailrace_v1_request_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +726,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_request_proto_msgTypes[7]
+	mi := &file_tailrace_v1_request_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +739,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{7}
+	return file_tailrace_v1_request_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Packet) GetBody() isPacket_Body {
@@ -523,6 +839,33 @@ func (x *Packet) GetEnd() bool {
 	return false
 }
 
+func (x *Packet) GetStep() *LoadStep {
+	if x != nil {
+		if x, ok := x.Body.(*Packet_Step); ok {
+			return x.Step
+		}
+	}
+	return nil
+}
+
+func (x *Packet) GetForget() *Frame {
+	if x != nil {
+		if x, ok := x.Body.(*Packet_Forget); ok {
+			return x.Forget
+		}
+	}
+	return nil
+}
+
+func (x *Packet) GetDecidedTable() string {
+	if x != nil {
+		if x, ok := x.Body.(*Packet_DecidedTable); ok {
+			return x.DecidedTable
+		}
+	}
+	return ""
+}
+
 type isPacket_Body interface {
 	isPacket_Body()
 }
@@ -568,6 +911,19 @@ type Packet_End struct {
 	End bool `protobuf:"varint,10,opt,name=end,proto3,oneof"`
 }
 
+type Packet_Step struct {
+	Step *LoadStep `protobuf:"bytes,11,opt,name=step,proto3,oneof"`
+}
+
+type Packet_Forget struct {
+	// Keys whose rows have changed since a shadow's snapshot. Each row has only the key's values.
+	Forget *Frame `protobuf:"bytes,12,opt,name=forget,proto3,oneof"`
+}
+
+type Packet_DecidedTable struct {
+	DecidedTable string `protobuf:"bytes,13,opt,name=decided_table,json=decidedTable,proto3,oneof"`
+}
+
 func (*Packet_Table) isPacket_Body() {}
 
 func (*Packet_Catalog) isPacket_Body() {}
@@ -588,30 +944,61 @@ func (*Packet_Failure) isPacket_Body() {}
 
 func (*Packet_End) isPacket_Body() {}
 
+func (*Packet_Step) isPacket_Body() {}
+
+func (*Packet_Forget) isPacket_Body() {}
+
+func (*Packet_DecidedTable) isPacket_Body() {}
+
 var File_tailrace_v1_request_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x19tailrace/v1/request.proto\x12\vtailrace.v1\x1a\x17tailrace/v1/event.proto\x1a\x17tailrace/v1/table.proto\"\x10\n" +
-	"\x0eCatalogRequest\"+\n" +
+	"\x19tailrace/v1/request.proto\x12\vtailrace.v1\x1a\x17tailrace/v1/event.proto\x1a\x17tailrace/v1/state.proto\x1a\x17tailrace/v1/table.proto\"T\n" +
+	"\x0eCatalogRequest\x12,\n" +
+	"\x05rules\x18\x01 \x03(\v2\x16.tailrace.v1.TableRuleR\x05rules\x12\x14\n" +
+	"\x05probe\x18\x02 \x01(\bR\x05probe\"+\n" +
 	"\x0eBarrierRequest\x12\x19\n" +
-	"\bfree_wal\x18\x01 \x01(\bR\afreeWal\"B\n" +
+	"\bfree_wal\x18\x01 \x01(\bR\afreeWal\"\x94\x01\n" +
 	"\vLoadRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x1b\n" +
-	"\ttable_ids\x18\x02 \x03(\rR\btableIds\"_\n" +
+	"\ttable_ids\x18\x02 \x03(\rR\btableIds\x12-\n" +
+	"\ashadows\x18\x03 \x03(\v2\x13.tailrace.v1.ShadowR\ashadows\x12!\n" +
+	"\fwithout_rows\x18\x04 \x01(\bR\vwithoutRows\"\x9d\x01\n" +
+	"\bLoadStep\x12\x12\n" +
+	"\x04lane\x18\x01 \x01(\rR\x04lane\x12&\n" +
+	"\x04rows\x18\x02 \x01(\v2\x12.tailrace.v1.FrameR\x04rows\x12'\n" +
+	"\x0fcompletes_table\x18\x03 \x01(\rR\x0ecompletesTable\x12,\n" +
+	"\x05range\x18\x04 \x01(\v2\x16.tailrace.v1.PageRangeR\x05range\"`\n" +
+	"\fFetchRequest\x12(\n" +
+	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableR\x05table\x12&\n" +
+	"\x04keys\x18\x02 \x01(\v2\x12.tailrace.v1.FrameR\x04keys\"\xc1\x01\n" +
+	"\bDecision\x12.\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1a.tailrace.v1.Decision.KindR\x04kind\x12\x16\n" +
+	"\x06tables\x18\x02 \x03(\tR\x06tables\x12\x1c\n" +
+	"\toverwrite\x18\x03 \x01(\bR\toverwrite\"O\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vKIND_RESYNC\x10\x01\x12\x0f\n" +
+	"\vKIND_ACCEPT\x10\x02\x12\x0f\n" +
+	"\vKIND_IGNORE\x10\x03\"_\n" +
 	"\rReplayRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x19\n" +
 	"\bfrom_lsn\x18\x02 \x01(\x04R\afromLsn\x12\x1b\n" +
-	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"?\n" +
+	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"\x8a\x01\n" +
 	"\x0eCatalogSummary\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\x06R\x04hash\x12\x19\n" +
-	"\bhead_lsn\x18\x02 \x01(\x04R\aheadLsn\"0\n" +
+	"\bhead_lsn\x18\x02 \x01(\x04R\aheadLsn\x12\x1b\n" +
+	"\tstamp_lsn\x18\x03 \x01(\x04R\bstampLsn\x12,\n" +
+	"\x12existing_table_ids\x18\x04 \x03(\rR\x10existingTableIds\"r\n" +
 	"\bSnapshot\x12\x10\n" +
 	"\x03lsn\x18\x01 \x01(\x04R\x03lsn\x12\x12\n" +
-	"\x04time\x18\x02 \x01(\x03R\x04time\"A\n" +
+	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05lanes\x18\x03 \x01(\rR\x05lanes\x12*\n" +
+	"\x11resumed_table_ids\x18\x04 \x03(\rR\x0fresumedTableIds\"A\n" +
 	"\aFailure\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1c\n" +
-	"\ttransient\x18\x02 \x01(\bR\ttransient\"\xa7\x03\n" +
+	"\ttransient\x18\x02 \x01(\bR\ttransient\"\xa9\x04\n" +
 	"\x06Packet\x12*\n" +
 	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableH\x00R\x05table\x127\n" +
 	"\acatalog\x18\x02 \x01(\v2\x1b.tailrace.v1.CatalogSummaryH\x00R\acatalog\x12\x1a\n" +
@@ -623,7 +1010,10 @@ const file_tailrace_v1_request_proto_rawDesc = "" +
 	"\arewound\x18\b \x01(\bH\x00R\arewound\x120\n" +
 	"\afailure\x18\t \x01(\v2\x14.tailrace.v1.FailureH\x00R\afailure\x12\x12\n" +
 	"\x03end\x18\n" +
-	" \x01(\bH\x00R\x03endB\x06\n" +
+	" \x01(\bH\x00R\x03end\x12+\n" +
+	"\x04step\x18\v \x01(\v2\x15.tailrace.v1.LoadStepH\x00R\x04step\x12,\n" +
+	"\x06forget\x18\f \x01(\v2\x12.tailrace.v1.FrameH\x00R\x06forget\x12%\n" +
+	"\rdecided_table\x18\r \x01(\tH\x00R\fdecidedTableB\x06\n" +
 	"\x04bodyB;Z9github.com/tailrace/tailrace/proto/tailrace/v1;tailracev1b\x06proto3"
 
 var (
@@ -638,32 +1028,49 @@ func file_tailrace_v1_request_proto_rawDescGZIP() []byte {
 	return file_tailrace_v1_request_proto_rawDescData
 }
 
-var file_tailrace_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_tailrace_v1_request_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_tailrace_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_tailrace_v1_request_proto_goTypes = []any{
-	(*CatalogRequest)(nil), // 0: tailrace.v1.CatalogRequest
-	(*BarrierRequest)(nil), // 1: tailrace.v1.BarrierRequest
-	(*LoadRequest)(nil),    // 2: tailrace.v1.LoadRequest
-	(*ReplayRequest)(nil),  // 3: tailrace.v1.ReplayRequest
-	(*CatalogSummary)(nil), // 4: tailrace.v1.CatalogSummary
-	(*Snapshot)(nil),       // 5: tailrace.v1.Snapshot
-	(*Failure)(nil),        // 6: tailrace.v1.Failure
-	(*Packet)(nil),         // 7: tailrace.v1.Packet
-	(*Table)(nil),          // 8: tailrace.v1.Table
-	(*Frame)(nil),          // 9: tailrace.v1.Frame
-	(*Event)(nil),          // 10: tailrace.v1.Event
+	(Decision_Kind)(0),     // 0: tailrace.v1.Decision.Kind
+	(*CatalogRequest)(nil), // 1: tailrace.v1.CatalogRequest
+	(*BarrierRequest)(nil), // 2: tailrace.v1.BarrierRequest
+	(*LoadRequest)(nil),    // 3: tailrace.v1.LoadRequest
+	(*LoadStep)(nil),       // 4: tailrace.v1.LoadStep
+	(*FetchRequest)(nil),   // 5: tailrace.v1.FetchRequest
+	(*Decision)(nil),       // 6: tailrace.v1.Decision
+	(*ReplayRequest)(nil),  // 7: tailrace.v1.ReplayRequest
+	(*CatalogSummary)(nil), // 8: tailrace.v1.CatalogSummary
+	(*Snapshot)(nil),       // 9: tailrace.v1.Snapshot
+	(*Failure)(nil),        // 10: tailrace.v1.Failure
+	(*Packet)(nil),         // 11: tailrace.v1.Packet
+	(*TableRule)(nil),      // 12: tailrace.v1.TableRule
+	(*Shadow)(nil),         // 13: tailrace.v1.Shadow
+	(*Frame)(nil),          // 14: tailrace.v1.Frame
+	(*PageRange)(nil),      // 15: tailrace.v1.PageRange
+	(*Table)(nil),          // 16: tailrace.v1.Table
+	(*Event)(nil),          // 17: tailrace.v1.Event
 }
 var file_tailrace_v1_request_proto_depIdxs = []int32{
-	8,  // 0: tailrace.v1.Packet.table:type_name -> tailrace.v1.Table
-	4,  // 1: tailrace.v1.Packet.catalog:type_name -> tailrace.v1.CatalogSummary
-	5,  // 2: tailrace.v1.Packet.snapshot:type_name -> tailrace.v1.Snapshot
-	9,  // 3: tailrace.v1.Packet.rows:type_name -> tailrace.v1.Frame
-	10, // 4: tailrace.v1.Packet.event:type_name -> tailrace.v1.Event
-	6,  // 5: tailrace.v1.Packet.failure:type_name -> tailrace.v1.Failure
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	12, // 0: tailrace.v1.CatalogRequest.rules:type_name -> tailrace.v1.TableRule
+	13, // 1: tailrace.v1.LoadRequest.shadows:type_name -> tailrace.v1.Shadow
+	14, // 2: tailrace.v1.LoadStep.rows:type_name -> tailrace.v1.Frame
+	15, // 3: tailrace.v1.LoadStep.range:type_name -> tailrace.v1.PageRange
+	16, // 4: tailrace.v1.FetchRequest.table:type_name -> tailrace.v1.Table
+	14, // 5: tailrace.v1.FetchRequest.keys:type_name -> tailrace.v1.Frame
+	0,  // 6: tailrace.v1.Decision.kind:type_name -> tailrace.v1.Decision.Kind
+	16, // 7: tailrace.v1.Packet.table:type_name -> tailrace.v1.Table
+	8,  // 8: tailrace.v1.Packet.catalog:type_name -> tailrace.v1.CatalogSummary
+	9,  // 9: tailrace.v1.Packet.snapshot:type_name -> tailrace.v1.Snapshot
+	14, // 10: tailrace.v1.Packet.rows:type_name -> tailrace.v1.Frame
+	17, // 11: tailrace.v1.Packet.event:type_name -> tailrace.v1.Event
+	10, // 12: tailrace.v1.Packet.failure:type_name -> tailrace.v1.Failure
+	4,  // 13: tailrace.v1.Packet.step:type_name -> tailrace.v1.LoadStep
+	14, // 14: tailrace.v1.Packet.forget:type_name -> tailrace.v1.Frame
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_request_proto_init() }
@@ -672,8 +1079,9 @@ func file_tailrace_v1_request_proto_init() {
 		return
 	}
 	file_tailrace_v1_event_proto_init()
+	file_tailrace_v1_state_proto_init()
 	file_tailrace_v1_table_proto_init()
-	file_tailrace_v1_request_proto_msgTypes[7].OneofWrappers = []any{
+	file_tailrace_v1_request_proto_msgTypes[10].OneofWrappers = []any{
 		(*Packet_Table)(nil),
 		(*Packet_Catalog)(nil),
 		(*Packet_Barrier)(nil),
@@ -684,19 +1092,23 @@ func file_tailrace_v1_request_proto_init() {
 		(*Packet_Rewound)(nil),
 		(*Packet_Failure)(nil),
 		(*Packet_End)(nil),
+		(*Packet_Step)(nil),
+		(*Packet_Forget)(nil),
+		(*Packet_DecidedTable)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_request_proto_rawDesc), len(file_tailrace_v1_request_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   8,
+			NumEnums:      1,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_tailrace_v1_request_proto_goTypes,
 		DependencyIndexes: file_tailrace_v1_request_proto_depIdxs,
+		EnumInfos:         file_tailrace_v1_request_proto_enumTypes,
 		MessageInfos:      file_tailrace_v1_request_proto_msgTypes,
 	}.Build()
 	File_tailrace_v1_request_proto = out.File

@@ -215,7 +215,8 @@ type TableState struct {
 	Table *Table     `protobuf:"bytes,1,opt,name=table,proto3" json:"table,omitempty"`
 	Phase TablePhase `protobuf:"varint,2,opt,name=phase,proto3,enum=tailrace.v1.TablePhase" json:"phase,omitempty"`
 	// The position of the load that filled it. Transactions up to there are in the loaded rows.
-	LoadedAt      uint64 `protobuf:"varint,3,opt,name=loaded_at,json=loadedAt,proto3" json:"loaded_at,omitempty"`
+	LoadedAt      uint64      `protobuf:"varint,3,opt,name=loaded_at,json=loadedAt,proto3" json:"loaded_at,omitempty"`
+	Accepted      *Acceptance `protobuf:"bytes,4,opt,name=accepted,proto3" json:"accepted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +272,202 @@ func (x *TableState) GetLoadedAt() uint64 {
 	return 0
 }
 
+func (x *TableState) GetAccepted() *Acceptance {
+	if x != nil {
+		return x.Accepted
+	}
+	return nil
+}
+
+// Acceptance is a person's leave for what stopped a target.
+type Acceptance struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Identifies the one description of the table that the target may follow.
+	Schema uint64 `protobuf:"fixed64,1,opt,name=schema,proto3" json:"schema,omitempty"`
+	// The next truncate passes if it was committed before this position.
+	TruncateBefore uint64 `protobuf:"varint,2,opt,name=truncate_before,json=truncateBefore,proto3" json:"truncate_before,omitempty"`
+	// It passes by being left out.
+	IgnoreTruncate bool `protobuf:"varint,3,opt,name=ignore_truncate,json=ignoreTruncate,proto3" json:"ignore_truncate,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Acceptance) Reset() {
+	*x = Acceptance{}
+	mi := &file_tailrace_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Acceptance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Acceptance) ProtoMessage() {}
+
+func (x *Acceptance) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Acceptance.ProtoReflect.Descriptor instead.
+func (*Acceptance) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Acceptance) GetSchema() uint64 {
+	if x != nil {
+		return x.Schema
+	}
+	return 0
+}
+
+func (x *Acceptance) GetTruncateBefore() uint64 {
+	if x != nil {
+		return x.TruncateBefore
+	}
+	return 0
+}
+
+func (x *Acceptance) GetIgnoreTruncate() bool {
+	if x != nil {
+		return x.IgnoreTruncate
+	}
+	return false
+}
+
+// PageRange is a run of a table's pages. An end of zero stands for the table's end.
+type PageRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Start         uint32                 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	End           uint32                 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PageRange) Reset() {
+	*x = PageRange{}
+	mi := &file_tailrace_v1_state_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PageRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PageRange) ProtoMessage() {}
+
+func (x *PageRange) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_state_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PageRange.ProtoReflect.Descriptor instead.
+func (*PageRange) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_state_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PageRange) GetStart() uint32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *PageRange) GetEnd() uint32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+// Shadow is a load of one table that has not been activated.
+type Shadow struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TableId uint32                 `protobuf:"varint,1,opt,name=table_id,json=tableId,proto3" json:"table_id,omitempty"`
+	// See Table.version.
+	Version uint64 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The position of the oldest snapshot that it has rows of.
+	Since uint64 `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
+	// It has the rows of these ranges, and no others.
+	Ranges        []*PageRange `protobuf:"bytes,4,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Shadow) Reset() {
+	*x = Shadow{}
+	mi := &file_tailrace_v1_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Shadow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Shadow) ProtoMessage() {}
+
+func (x *Shadow) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Shadow.ProtoReflect.Descriptor instead.
+func (*Shadow) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Shadow) GetTableId() uint32 {
+	if x != nil {
+		return x.TableId
+	}
+	return 0
+}
+
+func (x *Shadow) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Shadow) GetSince() uint64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Shadow) GetRanges() []*PageRange {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
 var File_tailrace_v1_state_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_state_proto_rawDesc = "" +
@@ -287,12 +484,26 @@ const file_tailrace_v1_state_proto_rawDesc = "" +
 	"deployment\x123\n" +
 	"\x06source\x18\x02 \x01(\v2\x1b.tailrace.v1.SourceIdentityR\x06source\x12\x16\n" +
 	"\x06member\x18\x03 \x01(\tR\x06member\x12\x16\n" +
-	"\x06roster\x18\x04 \x03(\tR\x06roster\"\x82\x01\n" +
+	"\x06roster\x18\x04 \x03(\tR\x06roster\"\xb7\x01\n" +
 	"\n" +
 	"TableState\x12(\n" +
 	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableR\x05table\x12-\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x17.tailrace.v1.TablePhaseR\x05phase\x12\x1b\n" +
-	"\tloaded_at\x18\x03 \x01(\x04R\bloadedAt*v\n" +
+	"\tloaded_at\x18\x03 \x01(\x04R\bloadedAt\x123\n" +
+	"\baccepted\x18\x04 \x01(\v2\x17.tailrace.v1.AcceptanceR\baccepted\"v\n" +
+	"\n" +
+	"Acceptance\x12\x16\n" +
+	"\x06schema\x18\x01 \x01(\x06R\x06schema\x12'\n" +
+	"\x0ftruncate_before\x18\x02 \x01(\x04R\x0etruncateBefore\x12'\n" +
+	"\x0fignore_truncate\x18\x03 \x01(\bR\x0eignoreTruncate\"3\n" +
+	"\tPageRange\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\rR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\rR\x03end\"\x83\x01\n" +
+	"\x06Shadow\x12\x19\n" +
+	"\btable_id\x18\x01 \x01(\rR\atableId\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\x04R\x05since\x12.\n" +
+	"\x06ranges\x18\x04 \x03(\v2\x16.tailrace.v1.PageRangeR\x06ranges*v\n" +
 	"\n" +
 	"TablePhase\x12\x1b\n" +
 	"\x17TABLE_PHASE_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -313,23 +524,28 @@ func file_tailrace_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tailrace_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tailrace_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tailrace_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_tailrace_v1_state_proto_goTypes = []any{
 	(TablePhase)(0),        // 0: tailrace.v1.TablePhase
 	(*SourceIdentity)(nil), // 1: tailrace.v1.SourceIdentity
 	(*Membership)(nil),     // 2: tailrace.v1.Membership
 	(*TableState)(nil),     // 3: tailrace.v1.TableState
-	(*Table)(nil),          // 4: tailrace.v1.Table
+	(*Acceptance)(nil),     // 4: tailrace.v1.Acceptance
+	(*PageRange)(nil),      // 5: tailrace.v1.PageRange
+	(*Shadow)(nil),         // 6: tailrace.v1.Shadow
+	(*Table)(nil),          // 7: tailrace.v1.Table
 }
 var file_tailrace_v1_state_proto_depIdxs = []int32{
 	1, // 0: tailrace.v1.Membership.source:type_name -> tailrace.v1.SourceIdentity
-	4, // 1: tailrace.v1.TableState.table:type_name -> tailrace.v1.Table
+	7, // 1: tailrace.v1.TableState.table:type_name -> tailrace.v1.Table
 	0, // 2: tailrace.v1.TableState.phase:type_name -> tailrace.v1.TablePhase
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4, // 3: tailrace.v1.TableState.accepted:type_name -> tailrace.v1.Acceptance
+	5, // 4: tailrace.v1.Shadow.ranges:type_name -> tailrace.v1.PageRange
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_state_proto_init() }
@@ -344,7 +560,7 @@ func file_tailrace_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_state_proto_rawDesc), len(file_tailrace_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

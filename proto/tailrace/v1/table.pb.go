@@ -21,7 +21,173 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Table describes a source table as one read of the catalog saw it.
+type Mode int32
+
+const (
+	// One row for each of the source's.
+	Mode_MODE_UNSPECIFIED Mode = 0
+	// One row for each change.
+	Mode_MODE_APPEND Mode = 1
+	// Like a mirror, but kept up by loads alone.
+	Mode_MODE_REPLACE Mode = 2
+)
+
+// Enum value maps for Mode.
+var (
+	Mode_name = map[int32]string{
+		0: "MODE_UNSPECIFIED",
+		1: "MODE_APPEND",
+		2: "MODE_REPLACE",
+	}
+	Mode_value = map[string]int32{
+		"MODE_UNSPECIFIED": 0,
+		"MODE_APPEND":      1,
+		"MODE_REPLACE":     2,
+	}
+)
+
+func (x Mode) Enum() *Mode {
+	p := new(Mode)
+	*p = x
+	return p
+}
+
+func (x Mode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Mode) Descriptor() protoreflect.EnumDescriptor {
+	return file_tailrace_v1_table_proto_enumTypes[0].Descriptor()
+}
+
+func (Mode) Type() protoreflect.EnumType {
+	return &file_tailrace_v1_table_proto_enumTypes[0]
+}
+
+func (x Mode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Mode.Descriptor instead.
+func (Mode) EnumDescriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{0}
+}
+
+type Deletes int32
+
+const (
+	// Deleted rows are removed.
+	Deletes_DELETES_UNSPECIFIED Deletes = 0
+	// They stay, marked as deleted.
+	Deletes_DELETES_SOFT Deletes = 1
+	// They stay as they were.
+	Deletes_DELETES_SKIP Deletes = 2
+)
+
+// Enum value maps for Deletes.
+var (
+	Deletes_name = map[int32]string{
+		0: "DELETES_UNSPECIFIED",
+		1: "DELETES_SOFT",
+		2: "DELETES_SKIP",
+	}
+	Deletes_value = map[string]int32{
+		"DELETES_UNSPECIFIED": 0,
+		"DELETES_SOFT":        1,
+		"DELETES_SKIP":        2,
+	}
+)
+
+func (x Deletes) Enum() *Deletes {
+	p := new(Deletes)
+	*p = x
+	return p
+}
+
+func (x Deletes) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Deletes) Descriptor() protoreflect.EnumDescriptor {
+	return file_tailrace_v1_table_proto_enumTypes[1].Descriptor()
+}
+
+func (Deletes) Type() protoreflect.EnumType {
+	return &file_tailrace_v1_table_proto_enumTypes[1]
+}
+
+func (x Deletes) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Deletes.Descriptor instead.
+func (Deletes) EnumDescriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1}
+}
+
+type Dependency_Kind int32
+
+const (
+	Dependency_KIND_UNSPECIFIED Dependency_Kind = 0
+	Dependency_KIND_EXTENSION   Dependency_Kind = 1
+	Dependency_KIND_COLLATION   Dependency_Kind = 2
+	Dependency_KIND_ENUM        Dependency_Kind = 3
+	Dependency_KIND_DOMAIN      Dependency_Kind = 4
+	Dependency_KIND_COMPOSITE   Dependency_Kind = 5
+	Dependency_KIND_RANGE       Dependency_Kind = 6
+)
+
+// Enum value maps for Dependency_Kind.
+var (
+	Dependency_Kind_name = map[int32]string{
+		0: "KIND_UNSPECIFIED",
+		1: "KIND_EXTENSION",
+		2: "KIND_COLLATION",
+		3: "KIND_ENUM",
+		4: "KIND_DOMAIN",
+		5: "KIND_COMPOSITE",
+		6: "KIND_RANGE",
+	}
+	Dependency_Kind_value = map[string]int32{
+		"KIND_UNSPECIFIED": 0,
+		"KIND_EXTENSION":   1,
+		"KIND_COLLATION":   2,
+		"KIND_ENUM":        3,
+		"KIND_DOMAIN":      4,
+		"KIND_COMPOSITE":   5,
+		"KIND_RANGE":       6,
+	}
+)
+
+func (x Dependency_Kind) Enum() *Dependency_Kind {
+	p := new(Dependency_Kind)
+	*p = x
+	return p
+}
+
+func (x Dependency_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Dependency_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_tailrace_v1_table_proto_enumTypes[2].Descriptor()
+}
+
+func (Dependency_Kind) Type() protoreflect.EnumType {
+	return &file_tailrace_v1_table_proto_enumTypes[2]
+}
+
+func (x Dependency_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Dependency_Kind.Descriptor instead.
+func (Dependency_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{3, 0}
+}
+
+// Table describes a source table as one read of the catalog saw it. An applier adds its target's policy, and puts
+// the target's schema in place of the source's.
 type Table struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The table's OID in the source, which survives renames.
@@ -43,6 +209,24 @@ type Table struct {
 	Storage *Storage `protobuf:"bytes,10,opt,name=storage,proto3" json:"storage,omitempty"`
 	// The planner's estimate, for progress only.
 	EstimatedRows uint64 `protobuf:"varint,11,opt,name=estimated_rows,json=estimatedRows,proto3" json:"estimated_rows,omitempty"`
+	// The key is configured, and the source does not enforce it: rows may share a key inside a transaction.
+	// Old rows are then whole.
+	KeyUnenforced bool `protobuf:"varint,12,opt,name=key_unenforced,json=keyUnenforced,proto3" json:"key_unenforced,omitempty"`
+	// The condition that rows must meet, as SQL, if there is one.
+	Filter string `protobuf:"bytes,13,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The stream carries none of the table's changes, since every target reloads it instead.
+	Unpublished bool `protobuf:"varint,14,opt,name=unpublished,proto3" json:"unpublished,omitempty"`
+	// What the columns need beyond PostgreSQL's own types, each after what it needs itself.
+	Dependencies []*Dependency `protobuf:"bytes,15,rep,name=dependencies,proto3" json:"dependencies,omitempty"`
+	// The tables that it inherits from, partitioning aside.
+	Parents []uint32 `protobuf:"varint,16,rep,packed,name=parents,proto3" json:"parents,omitempty"`
+	// The numbers of the columns that the configuration keeps off the bus.
+	Withheld []int32    `protobuf:"varint,17,rep,packed,name=withheld,proto3" json:"withheld,omitempty"`
+	Rule     *TableRule `protobuf:"bytes,18,opt,name=rule,proto3" json:"rule,omitempty"`
+	// Hash of all that capture says of the table but the estimate.
+	Version       uint64  `protobuf:"fixed64,19,opt,name=version,proto3" json:"version,omitempty"`
+	Policy        *Policy `protobuf:"bytes,20,opt,name=policy,proto3" json:"policy,omitempty"`
+	SourceSchema  string  `protobuf:"bytes,21,opt,name=source_schema,json=sourceSchema,proto3" json:"source_schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,6 +338,338 @@ func (x *Table) GetEstimatedRows() uint64 {
 	return 0
 }
 
+func (x *Table) GetKeyUnenforced() bool {
+	if x != nil {
+		return x.KeyUnenforced
+	}
+	return false
+}
+
+func (x *Table) GetFilter() string {
+	if x != nil {
+		return x.Filter
+	}
+	return ""
+}
+
+func (x *Table) GetUnpublished() bool {
+	if x != nil {
+		return x.Unpublished
+	}
+	return false
+}
+
+func (x *Table) GetDependencies() []*Dependency {
+	if x != nil {
+		return x.Dependencies
+	}
+	return nil
+}
+
+func (x *Table) GetParents() []uint32 {
+	if x != nil {
+		return x.Parents
+	}
+	return nil
+}
+
+func (x *Table) GetWithheld() []int32 {
+	if x != nil {
+		return x.Withheld
+	}
+	return nil
+}
+
+func (x *Table) GetRule() *TableRule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
+func (x *Table) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Table) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Table) GetSourceSchema() string {
+	if x != nil {
+		return x.SourceSchema
+	}
+	return ""
+}
+
+// TableRule remembers what the configuration's options for a table meant, so that they follow the table and its
+// columns through renames.
+type TableRule struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	TableId uint32                 `protobuf:"varint,1,opt,name=table_id,json=tableId,proto3" json:"table_id,omitempty"`
+	// The name under which the configuration knows the table.
+	Schema  string              `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	Table   string              `protobuf:"bytes,3,opt,name=table,proto3" json:"table,omitempty"`
+	Columns []*TableRule_Column `protobuf:"bytes,4,rep,name=columns,proto3" json:"columns,omitempty"`
+	// The numbers of the columns that pgoutput sends when it describes the table with this layout.
+	SentLayout    uint64  `protobuf:"fixed64,5,opt,name=sent_layout,json=sentLayout,proto3" json:"sent_layout,omitempty"`
+	SentNumbers   []int32 `protobuf:"varint,6,rep,packed,name=sent_numbers,json=sentNumbers,proto3" json:"sent_numbers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableRule) Reset() {
+	*x = TableRule{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableRule) ProtoMessage() {}
+
+func (x *TableRule) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableRule.ProtoReflect.Descriptor instead.
+func (*TableRule) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TableRule) GetTableId() uint32 {
+	if x != nil {
+		return x.TableId
+	}
+	return 0
+}
+
+func (x *TableRule) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *TableRule) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *TableRule) GetColumns() []*TableRule_Column {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *TableRule) GetSentLayout() uint64 {
+	if x != nil {
+		return x.SentLayout
+	}
+	return 0
+}
+
+func (x *TableRule) GetSentNumbers() []int32 {
+	if x != nil {
+		return x.SentNumbers
+	}
+	return nil
+}
+
+// Policy says how a target keeps a table. Its absence stands for an exact mirror.
+type Policy struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Mode    Mode                   `protobuf:"varint,1,opt,name=mode,proto3,enum=tailrace.v1.Mode" json:"mode,omitempty"`
+	Deletes Deletes                `protobuf:"varint,2,opt,name=deletes,proto3,enum=tailrace.v1.Deletes" json:"deletes,omitempty"`
+	// Truncates may be left out, so the target may have rows that the source has not.
+	KeepsTruncated bool `protobuf:"varint,3,opt,name=keeps_truncated,json=keepsTruncated,proto3" json:"keeps_truncated,omitempty"`
+	// The table was never loaded, so the target may lack rows that the source has.
+	Sparse bool `protobuf:"varint,4,opt,name=sparse,proto3" json:"sparse,omitempty"`
+	// The source's name under which the configuration has this policy. A renamed table keeps it.
+	Schema        string `protobuf:"bytes,5,opt,name=schema,proto3" json:"schema,omitempty"`
+	Table         string `protobuf:"bytes,6,opt,name=table,proto3" json:"table,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Policy) GetMode() Mode {
+	if x != nil {
+		return x.Mode
+	}
+	return Mode_MODE_UNSPECIFIED
+}
+
+func (x *Policy) GetDeletes() Deletes {
+	if x != nil {
+		return x.Deletes
+	}
+	return Deletes_DELETES_UNSPECIFIED
+}
+
+func (x *Policy) GetKeepsTruncated() bool {
+	if x != nil {
+		return x.KeepsTruncated
+	}
+	return false
+}
+
+func (x *Policy) GetSparse() bool {
+	if x != nil {
+		return x.Sparse
+	}
+	return false
+}
+
+func (x *Policy) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *Policy) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+// Dependency is a type, collation or extension.
+type Dependency struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Kind   Dependency_Kind        `protobuf:"varint,1,opt,name=kind,proto3,enum=tailrace.v1.Dependency_Kind" json:"kind,omitempty"`
+	Oid    uint32                 `protobuf:"varint,2,opt,name=oid,proto3" json:"oid,omitempty"`
+	Schema string                 `protobuf:"bytes,3,opt,name=schema,proto3" json:"schema,omitempty"`
+	Name   string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	// What follows the name in the statement that creates a collation, domain or range.
+	Definition    string               `protobuf:"bytes,5,opt,name=definition,proto3" json:"definition,omitempty"`
+	Members       []*Dependency_Member `protobuf:"bytes,6,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dependency) Reset() {
+	*x = Dependency{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dependency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dependency) ProtoMessage() {}
+
+func (x *Dependency) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
+func (*Dependency) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Dependency) GetKind() Dependency_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Dependency_KIND_UNSPECIFIED
+}
+
+func (x *Dependency) GetOid() uint32 {
+	if x != nil {
+		return x.Oid
+	}
+	return 0
+}
+
+func (x *Dependency) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *Dependency) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Dependency) GetDefinition() string {
+	if x != nil {
+		return x.Definition
+	}
+	return ""
+}
+
+func (x *Dependency) GetMembers() []*Dependency_Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
 type Column struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -171,14 +687,23 @@ type Column struct {
 	// Qualified SQL name, when it is not the type's own.
 	Collation string `protobuf:"bytes,8,opt,name=collation,proto3" json:"collation,omitempty"`
 	// The generation expression as SQL, for a generated column.
-	Expression    string `protobuf:"bytes,9,opt,name=expression,proto3" json:"expression,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Expression string `protobuf:"bytes,9,opt,name=expression,proto3" json:"expression,omitempty"`
+	TypeOid    uint32 `protobuf:"varint,10,opt,name=type_oid,json=typeOid,proto3" json:"type_oid,omitempty"`
+	// The column is part of the replica identity, so old rows have its value.
+	Identity bool `protobuf:"varint,11,opt,name=identity,proto3" json:"identity,omitempty"`
+	// The shape that frames would have if this were the last column.
+	Shape uint64 `protobuf:"fixed64,12,opt,name=shape,proto3" json:"shape,omitempty"`
+	// The value, as text, that rows from before the column was added have. Absent for NULL.
+	InitialValue *string `protobuf:"bytes,13,opt,name=initial_value,json=initialValue,proto3,oneof" json:"initial_value,omitempty"`
+	// The table's partitions disagree about that value.
+	InitialValueVaries bool `protobuf:"varint,14,opt,name=initial_value_varies,json=initialValueVaries,proto3" json:"initial_value_varies,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Column) Reset() {
 	*x = Column{}
-	mi := &file_tailrace_v1_table_proto_msgTypes[1]
+	mi := &file_tailrace_v1_table_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -190,7 +715,7 @@ func (x *Column) String() string {
 func (*Column) ProtoMessage() {}
 
 func (x *Column) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_table_proto_msgTypes[1]
+	mi := &file_tailrace_v1_table_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -203,7 +728,7 @@ func (x *Column) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Column.ProtoReflect.Descriptor instead.
 func (*Column) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1}
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Column) GetName() string {
@@ -269,23 +794,61 @@ func (x *Column) GetExpression() string {
 	return ""
 }
 
+func (x *Column) GetTypeOid() uint32 {
+	if x != nil {
+		return x.TypeOid
+	}
+	return 0
+}
+
+func (x *Column) GetIdentity() bool {
+	if x != nil {
+		return x.Identity
+	}
+	return false
+}
+
+func (x *Column) GetShape() uint64 {
+	if x != nil {
+		return x.Shape
+	}
+	return 0
+}
+
+func (x *Column) GetInitialValue() string {
+	if x != nil && x.InitialValue != nil {
+		return *x.InitialValue
+	}
+	return ""
+}
+
+func (x *Column) GetInitialValueVaries() bool {
+	if x != nil {
+		return x.InitialValueVaries
+	}
+	return false
+}
+
 // Storage holds the catalog facts that betray changes to rows which the stream does not carry.
 type Storage struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	FileNode uint32                 `protobuf:"varint,1,opt,name=file_node,json=fileNode,proto3" json:"file_node,omitempty"`
 	// Changes whenever a column's catalog row is written. Together with a new file node, it may mean a rewrite.
 	ColumnsVersion uint64 `protobuf:"fixed64,2,opt,name=columns_version,json=columnsVersion,proto3" json:"columns_version,omitempty"`
-	// Hash of the partitions and their file nodes.
-	Partitions uint64 `protobuf:"fixed64,3,opt,name=partitions,proto3" json:"partitions,omitempty"`
+	// The file node of each partition, by its OID.
+	Partitions map[uint32]uint32 `protobuf:"bytes,3,rep,name=partitions,proto3" json:"partitions,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Changes when the table leaves the publication and comes back.
 	PublicationEntry uint32 `protobuf:"varint,4,opt,name=publication_entry,json=publicationEntry,proto3" json:"publication_entry,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The highest number that a column has ever had, and how many columns have been dropped.
+	LastColumn     int32 `protobuf:"varint,5,opt,name=last_column,json=lastColumn,proto3" json:"last_column,omitempty"`
+	DroppedColumns int32 `protobuf:"varint,6,opt,name=dropped_columns,json=droppedColumns,proto3" json:"dropped_columns,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Storage) Reset() {
 	*x = Storage{}
-	mi := &file_tailrace_v1_table_proto_msgTypes[2]
+	mi := &file_tailrace_v1_table_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -297,7 +860,7 @@ func (x *Storage) String() string {
 func (*Storage) ProtoMessage() {}
 
 func (x *Storage) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_table_proto_msgTypes[2]
+	mi := &file_tailrace_v1_table_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -310,7 +873,7 @@ func (x *Storage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Storage.ProtoReflect.Descriptor instead.
 func (*Storage) Descriptor() ([]byte, []int) {
-	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{2}
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Storage) GetFileNode() uint32 {
@@ -327,11 +890,11 @@ func (x *Storage) GetColumnsVersion() uint64 {
 	return 0
 }
 
-func (x *Storage) GetPartitions() uint64 {
+func (x *Storage) GetPartitions() map[uint32]uint32 {
 	if x != nil {
 		return x.Partitions
 	}
-	return 0
+	return nil
 }
 
 func (x *Storage) GetPublicationEntry() uint32 {
@@ -341,11 +904,141 @@ func (x *Storage) GetPublicationEntry() uint32 {
 	return 0
 }
 
+func (x *Storage) GetLastColumn() int32 {
+	if x != nil {
+		return x.LastColumn
+	}
+	return 0
+}
+
+func (x *Storage) GetDroppedColumns() int32 {
+	if x != nil {
+		return x.DroppedColumns
+	}
+	return 0
+}
+
+type TableRule_Column struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As configured.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Number        int32  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableRule_Column) Reset() {
+	*x = TableRule_Column{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableRule_Column) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableRule_Column) ProtoMessage() {}
+
+func (x *TableRule_Column) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableRule_Column.ProtoReflect.Descriptor instead.
+func (*TableRule_Column) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *TableRule_Column) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TableRule_Column) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// Member is a label of an enum or an attribute of a composite type.
+type Dependency_Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Survives renames.
+	Id   uint32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// An attribute's type and collation as SQL.
+	Type          string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dependency_Member) Reset() {
+	*x = Dependency_Member{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dependency_Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dependency_Member) ProtoMessage() {}
+
+func (x *Dependency_Member) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dependency_Member.ProtoReflect.Descriptor instead.
+func (*Dependency_Member) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Dependency_Member) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Dependency_Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Dependency_Member) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
 var File_tailrace_v1_table_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\n" +
-	"\x17tailrace/v1/table.proto\x12\vtailrace.v1\"\x8c\x03\n" +
+	"\x17tailrace/v1/table.proto\x12\vtailrace.v1\"\xf8\x05\n" +
 	"\x05Table\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x16\n" +
 	"\x06schema\x18\x02 \x01(\tR\x06schema\x12\x12\n" +
@@ -359,7 +1052,58 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x06layout\x18\t \x01(\x06R\x06layout\x12.\n" +
 	"\astorage\x18\n" +
 	" \x01(\v2\x14.tailrace.v1.StorageR\astorage\x12%\n" +
-	"\x0eestimated_rows\x18\v \x01(\x04R\restimatedRows\"\xa0\x02\n" +
+	"\x0eestimated_rows\x18\v \x01(\x04R\restimatedRows\x12%\n" +
+	"\x0ekey_unenforced\x18\f \x01(\bR\rkeyUnenforced\x12\x16\n" +
+	"\x06filter\x18\r \x01(\tR\x06filter\x12 \n" +
+	"\vunpublished\x18\x0e \x01(\bR\vunpublished\x12;\n" +
+	"\fdependencies\x18\x0f \x03(\v2\x17.tailrace.v1.DependencyR\fdependencies\x12\x18\n" +
+	"\aparents\x18\x10 \x03(\rR\aparents\x12\x1a\n" +
+	"\bwithheld\x18\x11 \x03(\x05R\bwithheld\x12*\n" +
+	"\x04rule\x18\x12 \x01(\v2\x16.tailrace.v1.TableRuleR\x04rule\x12\x18\n" +
+	"\aversion\x18\x13 \x01(\x06R\aversion\x12+\n" +
+	"\x06policy\x18\x14 \x01(\v2\x13.tailrace.v1.PolicyR\x06policy\x12#\n" +
+	"\rsource_schema\x18\x15 \x01(\tR\fsourceSchema\"\x87\x02\n" +
+	"\tTableRule\x12\x19\n" +
+	"\btable_id\x18\x01 \x01(\rR\atableId\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\tR\x06schema\x12\x14\n" +
+	"\x05table\x18\x03 \x01(\tR\x05table\x127\n" +
+	"\acolumns\x18\x04 \x03(\v2\x1d.tailrace.v1.TableRule.ColumnR\acolumns\x12\x1f\n" +
+	"\vsent_layout\x18\x05 \x01(\x06R\n" +
+	"sentLayout\x12!\n" +
+	"\fsent_numbers\x18\x06 \x03(\x05R\vsentNumbers\x1a4\n" +
+	"\x06Column\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\"\xce\x01\n" +
+	"\x06Policy\x12%\n" +
+	"\x04mode\x18\x01 \x01(\x0e2\x11.tailrace.v1.ModeR\x04mode\x12.\n" +
+	"\adeletes\x18\x02 \x01(\x0e2\x14.tailrace.v1.DeletesR\adeletes\x12'\n" +
+	"\x0fkeeps_truncated\x18\x03 \x01(\bR\x0ekeepsTruncated\x12\x16\n" +
+	"\x06sparse\x18\x04 \x01(\bR\x06sparse\x12\x16\n" +
+	"\x06schema\x18\x05 \x01(\tR\x06schema\x12\x14\n" +
+	"\x05table\x18\x06 \x01(\tR\x05table\"\xa3\x03\n" +
+	"\n" +
+	"Dependency\x120\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1c.tailrace.v1.Dependency.KindR\x04kind\x12\x10\n" +
+	"\x03oid\x18\x02 \x01(\rR\x03oid\x12\x16\n" +
+	"\x06schema\x18\x03 \x01(\tR\x06schema\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"definition\x18\x05 \x01(\tR\n" +
+	"definition\x128\n" +
+	"\amembers\x18\x06 \x03(\v2\x1e.tailrace.v1.Dependency.MemberR\amembers\x1a@\n" +
+	"\x06Member\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\"\x88\x01\n" +
+	"\x04Kind\x12\x14\n" +
+	"\x10KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eKIND_EXTENSION\x10\x01\x12\x12\n" +
+	"\x0eKIND_COLLATION\x10\x02\x12\r\n" +
+	"\tKIND_ENUM\x10\x03\x12\x0f\n" +
+	"\vKIND_DOMAIN\x10\x04\x12\x12\n" +
+	"\x0eKIND_COMPOSITE\x10\x05\x12\x0e\n" +
+	"\n" +
+	"KIND_RANGE\x10\x06\"\xdb\x03\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x12\n" +
@@ -371,14 +1115,35 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\tcollation\x18\b \x01(\tR\tcollation\x12\x1e\n" +
 	"\n" +
 	"expression\x18\t \x01(\tR\n" +
-	"expression\"\x9c\x01\n" +
+	"expression\x12\x19\n" +
+	"\btype_oid\x18\n" +
+	" \x01(\rR\atypeOid\x12\x1a\n" +
+	"\bidentity\x18\v \x01(\bR\bidentity\x12\x14\n" +
+	"\x05shape\x18\f \x01(\x06R\x05shape\x12(\n" +
+	"\rinitial_value\x18\r \x01(\tH\x00R\finitialValue\x88\x01\x01\x120\n" +
+	"\x14initial_value_varies\x18\x0e \x01(\bR\x12initialValueVariesB\x10\n" +
+	"\x0e_initial_value\"\xcb\x02\n" +
 	"\aStorage\x12\x1b\n" +
 	"\tfile_node\x18\x01 \x01(\rR\bfileNode\x12'\n" +
-	"\x0fcolumns_version\x18\x02 \x01(\x06R\x0ecolumnsVersion\x12\x1e\n" +
+	"\x0fcolumns_version\x18\x02 \x01(\x06R\x0ecolumnsVersion\x12D\n" +
 	"\n" +
-	"partitions\x18\x03 \x01(\x06R\n" +
+	"partitions\x18\x03 \x03(\v2$.tailrace.v1.Storage.PartitionsEntryR\n" +
 	"partitions\x12+\n" +
-	"\x11publication_entry\x18\x04 \x01(\rR\x10publicationEntryB;Z9github.com/tailrace/tailrace/proto/tailrace/v1;tailracev1b\x06proto3"
+	"\x11publication_entry\x18\x04 \x01(\rR\x10publicationEntry\x12\x1f\n" +
+	"\vlast_column\x18\x05 \x01(\x05R\n" +
+	"lastColumn\x12'\n" +
+	"\x0fdropped_columns\x18\x06 \x01(\x05R\x0edroppedColumns\x1a=\n" +
+	"\x0fPartitionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*?\n" +
+	"\x04Mode\x12\x14\n" +
+	"\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vMODE_APPEND\x10\x01\x12\x10\n" +
+	"\fMODE_REPLACE\x10\x02*F\n" +
+	"\aDeletes\x12\x17\n" +
+	"\x13DELETES_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fDELETES_SOFT\x10\x01\x12\x10\n" +
+	"\fDELETES_SKIP\x10\x02B;Z9github.com/tailrace/tailrace/proto/tailrace/v1;tailracev1b\x06proto3"
 
 var (
 	file_tailrace_v1_table_proto_rawDescOnce sync.Once
@@ -392,21 +1157,40 @@ func file_tailrace_v1_table_proto_rawDescGZIP() []byte {
 	return file_tailrace_v1_table_proto_rawDescData
 }
 
-var file_tailrace_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tailrace_v1_table_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_tailrace_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_tailrace_v1_table_proto_goTypes = []any{
-	(*Table)(nil),   // 0: tailrace.v1.Table
-	(*Column)(nil),  // 1: tailrace.v1.Column
-	(*Storage)(nil), // 2: tailrace.v1.Storage
+	(Mode)(0),                 // 0: tailrace.v1.Mode
+	(Deletes)(0),              // 1: tailrace.v1.Deletes
+	(Dependency_Kind)(0),      // 2: tailrace.v1.Dependency.Kind
+	(*Table)(nil),             // 3: tailrace.v1.Table
+	(*TableRule)(nil),         // 4: tailrace.v1.TableRule
+	(*Policy)(nil),            // 5: tailrace.v1.Policy
+	(*Dependency)(nil),        // 6: tailrace.v1.Dependency
+	(*Column)(nil),            // 7: tailrace.v1.Column
+	(*Storage)(nil),           // 8: tailrace.v1.Storage
+	(*TableRule_Column)(nil),  // 9: tailrace.v1.TableRule.Column
+	(*Dependency_Member)(nil), // 10: tailrace.v1.Dependency.Member
+	nil,                       // 11: tailrace.v1.Storage.PartitionsEntry
 }
 var file_tailrace_v1_table_proto_depIdxs = []int32{
-	1, // 0: tailrace.v1.Table.columns:type_name -> tailrace.v1.Column
-	1, // 1: tailrace.v1.Table.generated_columns:type_name -> tailrace.v1.Column
-	2, // 2: tailrace.v1.Table.storage:type_name -> tailrace.v1.Storage
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	7,  // 0: tailrace.v1.Table.columns:type_name -> tailrace.v1.Column
+	7,  // 1: tailrace.v1.Table.generated_columns:type_name -> tailrace.v1.Column
+	8,  // 2: tailrace.v1.Table.storage:type_name -> tailrace.v1.Storage
+	6,  // 3: tailrace.v1.Table.dependencies:type_name -> tailrace.v1.Dependency
+	4,  // 4: tailrace.v1.Table.rule:type_name -> tailrace.v1.TableRule
+	5,  // 5: tailrace.v1.Table.policy:type_name -> tailrace.v1.Policy
+	9,  // 6: tailrace.v1.TableRule.columns:type_name -> tailrace.v1.TableRule.Column
+	0,  // 7: tailrace.v1.Policy.mode:type_name -> tailrace.v1.Mode
+	1,  // 8: tailrace.v1.Policy.deletes:type_name -> tailrace.v1.Deletes
+	2,  // 9: tailrace.v1.Dependency.kind:type_name -> tailrace.v1.Dependency.Kind
+	10, // 10: tailrace.v1.Dependency.members:type_name -> tailrace.v1.Dependency.Member
+	11, // 11: tailrace.v1.Storage.partitions:type_name -> tailrace.v1.Storage.PartitionsEntry
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_table_proto_init() }
@@ -414,18 +1198,20 @@ func file_tailrace_v1_table_proto_init() {
 	if File_tailrace_v1_table_proto != nil {
 		return
 	}
+	file_tailrace_v1_table_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_table_proto_rawDesc), len(file_tailrace_v1_table_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      3,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_tailrace_v1_table_proto_goTypes,
 		DependencyIndexes: file_tailrace_v1_table_proto_depIdxs,
+		EnumInfos:         file_tailrace_v1_table_proto_enumTypes,
 		MessageInfos:      file_tailrace_v1_table_proto_msgTypes,
 	}.Build()
 	File_tailrace_v1_table_proto = out.File

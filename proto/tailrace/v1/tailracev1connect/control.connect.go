@@ -37,6 +37,8 @@ const (
 	ControlServiceStatusProcedure = "/tailrace.v1.ControlService/Status"
 	// ControlServiceWaitProcedure is the fully-qualified name of the ControlService's Wait RPC.
 	ControlServiceWaitProcedure = "/tailrace.v1.ControlService/Wait"
+	// ControlServiceDecideProcedure is the fully-qualified name of the ControlService's Decide RPC.
+	ControlServiceDecideProcedure = "/tailrace.v1.ControlService/Decide"
 )
 
 // ControlServiceClient is a client for the tailrace.v1.ControlService service.
@@ -44,6 +46,8 @@ type ControlServiceClient interface {
 	Status(context.Context, *v1.StatusRequest) (*v1.StatusResponse, error)
 	// Wait returns when every target holds the position. Bound it with a deadline.
 	Wait(context.Context, *v1.WaitRequest) (*v1.WaitResponse, error)
+	// Decide returns when the targets have stored a decision.
+	Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error)
 }
 
 // NewControlServiceClient constructs a client for the tailrace.v1.ControlService service. By
@@ -70,6 +74,12 @@ func NewControlServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(controlServiceMethods.ByName("Wait")),
 			connect.WithClientOptions(opts...),
 		),
+		decide: connect.NewClient[v1.DecideRequest, v1.DecideResponse](
+			httpClient,
+			baseURL+ControlServiceDecideProcedure,
+			connect.WithSchema(controlServiceMethods.ByName("Decide")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -77,6 +87,7 @@ func NewControlServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 type controlServiceClient struct {
 	status *connect.Client[v1.StatusRequest, v1.StatusResponse]
 	wait   *connect.Client[v1.WaitRequest, v1.WaitResponse]
+	decide *connect.Client[v1.DecideRequest, v1.DecideResponse]
 }
 
 // Status calls tailrace.v1.ControlService.Status.
@@ -97,11 +108,22 @@ func (c *controlServiceClient) Wait(ctx context.Context, req *v1.WaitRequest) (*
 	return nil, err
 }
 
+// Decide calls tailrace.v1.ControlService.Decide.
+func (c *controlServiceClient) Decide(ctx context.Context, req *v1.DecideRequest) (*v1.DecideResponse, error) {
+	response, err := c.decide.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlServiceHandler is an implementation of the tailrace.v1.ControlService service.
 type ControlServiceHandler interface {
 	Status(context.Context, *v1.StatusRequest) (*v1.StatusResponse, error)
 	// Wait returns when every target holds the position. Bound it with a deadline.
 	Wait(context.Context, *v1.WaitRequest) (*v1.WaitResponse, error)
+	// Decide returns when the targets have stored a decision.
+	Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error)
 }
 
 // NewControlServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -124,12 +146,20 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 		connect.WithSchema(controlServiceMethods.ByName("Wait")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlServiceDecideHandler := connect.NewUnaryHandlerSimple(
+		ControlServiceDecideProcedure,
+		svc.Decide,
+		connect.WithSchema(controlServiceMethods.ByName("Decide")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/tailrace.v1.ControlService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlServiceStatusProcedure:
 			controlServiceStatusHandler.ServeHTTP(w, r)
 		case ControlServiceWaitProcedure:
 			controlServiceWaitHandler.ServeHTTP(w, r)
+		case ControlServiceDecideProcedure:
+			controlServiceDecideHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -145,4 +175,8 @@ func (UnimplementedControlServiceHandler) Status(context.Context, *v1.StatusRequ
 
 func (UnimplementedControlServiceHandler) Wait(context.Context, *v1.WaitRequest) (*v1.WaitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tailrace.v1.ControlService.Wait is not implemented"))
+}
+
+func (UnimplementedControlServiceHandler) Decide(context.Context, *v1.DecideRequest) (*v1.DecideResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("tailrace.v1.ControlService.Decide is not implemented"))
 }

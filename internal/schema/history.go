@@ -1,0 +1,105 @@
+package schema
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailrace/tailrace/internal/event"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
+)
+
+// The catalog shows only where a table has got to, not how. A difference is followed in place only if every history
+// that leads to it has the same effect on the rows; otherwise the table is loaded again.
+
+// ReloadReason says why the rows cannot be brought from one description to the other by the stream alone, or "".
+func (d *Diff) ReloadReason() string {
+	was, is := d.From.GetStorage(), d.To.GetStorage()
+	sameFiles := was.GetFileNode() == is.GetFileNode() && maps.Equal(was.GetPartitions(), is.GetPartitions())
+	switch {
+	case !d.Followable():
+		return "its definition has changed in a way that the stream cannot be followed through"
+	case !sameFiles && was.GetColumnsVersion() != is.GetColumnsVersion():
+		// TRUNCATE and VACUUM FULL bring a new file but leave the columns alone; ALTER COLUMN TYPE does both.
+		return "its rows may have been rewritten"
+	case !sameFiles && len(was.GetPartitions())+len(is.GetPartitions()) > 0:
+		return "its partitions have changed"
+	case was.GetPublicationEntry() != is.GetPublicationEntry() && !d.To.Unpublished || d.From.Filter != d.To.Filter && len(d.Renamed) == 0:
+		return "its row filter has changed, or it was out of the publication for a while"
+	case slices.ContainsFunc(d.Added, func(c *pb.Column) bool { return c.InitialValueVaries }):
+		return "its partitions have different values in a new column"
+	case forgets(d.From, d.To):
+		return "its policy has changed"
+	}
+	return ""
+}
+
+// forgets reports whether rows that were right under one policy may be wrong under the other.
+func forgets(from, to *event.Table) bool {
+	was, is := from.GetPolicy(), to.GetPolicy()
+	return was.GetMode() == pb.Mode_MODE_REPLACE && is.GetMode() != pb.Mode_MODE_REPLACE ||
+		was.GetDeletes() != is.GetDeletes() && was.GetDeletes() != pb.Deletes_DELETES_UNSPECIFIED ||
+		was.GetKeepsTruncated() && !is.GetKeepsTruncated()
+}
+
+// OnlyPartitionsEmptied reports whether all that has happened is that partitions got new files, as TRUNCATE gives them.
+func (d *Diff) OnlyPartitionsEmptied() bool {
+	was, is := d.From.GetStorage(), d.To.GetStorage()
+	return !d.Recreated && was.GetColumnsVersion() == is.GetColumnsVersion() && !maps.Equal(was.GetPartitions(), is.GetPartitions()) &&
+		maps.EqualFunc(was.GetPartitions(), is.GetPartitions(), func(uint32, uint32) bool { return true })
+}
+
+// Followable reports whether frames from before, between and after the two descriptions can be told apart and
+// matched with columns.
+func (d *Diff) Followable() bool {
+	was, is := d.From.GetStorage(), d.To.GetStorage()
+	// A column that is dropped and one that is added may look alike in the stream.
+	additive := was.GetDroppedColumns() == is.GetDroppedColumns() && len(d.Withheld) == 0
+	computed := func(p Pair) bool {
+		// A rename rewords the expressions that mention the column.
+		return (p.From.Expression == "") != (p.To.Expression == "") || p.From.Expression != p.To.Expression && len(d.Renamed) == 0
+	}
+	return !d.Recreated && !d.Rekeyed && event.Appends(d.From) == event.Appends(d.To) && d.From.KeyUnenforced == d.To.KeyUnenforced &&
+		!slices.ContainsFunc(d.Kept, computed) &&
+		!slices.ContainsFunc(d.Added, func(c *pb.Column) bool { return !additive || c.Expression != "" || c.Number <= was.GetLastColumn() }) &&
+		!slices.ContainsFunc(d.To.Dependencies, func(now *pb.Dependency) bool {
+			// Values are spelt differently from some point in the stream on, and nothing there marks it.
+			earlier := Earlier(d.From, now)
+			return earlier != nil && !sameMembers(earlier.Members, now.Members) && !onlyGainsLabels(earlier, now)
+		})
+}
+
+// Step returns the description that a frame was written under, if that is d.To or lies on the way there. d must be
+// Followable, and d.To newer than the frame.
+func (d *Diff) Step(frame *event.Frame) *event.Table {
+	if frame.Layout == d.To.Layout {
+		return d.To
+	}
+	last := slices.IndexFunc(d.To.Columns, func(c *pb.Column) bool { return c.Shape == frame.Shape })
+	if last+1 < len(d.From.Columns) || d.From.GetStorage().GetDroppedColumns() != d.To.GetStorage().GetDroppedColumns() || len(d.Withheld) > 0 {
+		return nil
+	}
+	step := proto.CloneOf(d.To)
+	step.Layout, step.Columns = frame.Layout, step.Columns[:last+1]
+	step.Storage = proto.CloneOf(d.From.Storage)
+	step.Storage.LastColumn = max(step.Storage.LastColumn, step.Columns[last].Number)
+	// What is left of the way must not be mistaken for having been gone.
+	step.Version = 0
+	return step
+}
+
+// Fingerprint identifies what a person accepts when they accept a table's description.
+func Fingerprint(t *event.Table) uint64 {
+	text := fmt.Append(nil, t.Id, SourceName(t), t.Key, t.GetStorage().GetPartitions())
+	for _, c := range Columns(t) {
+		text = fmt.Appendf(text, "%d %q %q", c.Number, c.Name, c.Type)
+	}
+	for _, dependency := range t.Dependencies {
+		for _, member := range dependency.Members {
+			text = fmt.Appendf(text, "%q %q", member.Name, member.Type)
+		}
+	}
+	return event.Hash(text)
+}

@@ -1,0 +1,165 @@
+package capture
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailrace/tailrace/internal/config"
+	"github.com/tailrace/tailrace/internal/fault"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
+)
+
+// ruleMemory holds what the configuration's names have been found to mean, here or by a target earlier.
+// That is how an exclusion follows its column, and its table, through a rename.
+type ruleMemory struct {
+	mu      sync.Mutex
+	byTable map[uint32]*pb.TableRule
+	// layouts holds the numbers of the columns that pgoutput sends, by table and layout.
+	layouts map[[2]uint64][]int32
+}
+
+func (m *ruleMemory) remember(rule *pb.TableRule) {
+	if rule == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byTable == nil {
+		m.byTable, m.layouts = make(map[uint32]*pb.TableRule), make(map[[2]uint64][]int32)
+	}
+	merged := proto.CloneOf(rule)
+	for _, column := range m.byTable[rule.TableId].GetColumns() {
+		if !slices.ContainsFunc(merged.Columns, func(c *pb.TableRule_Column) bool { return proto.Equal(c, column) }) {
+			merged.Columns = append(merged.Columns, column)
+		}
+	}
+	m.byTable[rule.TableId], m.layouts[[2]uint64{uint64(rule.TableId), rule.SentLayout}] = merged, rule.SentNumbers
+}
+
+func (m *ruleMemory) rules() map[uint32]*pb.TableRule {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.byTable)
+}
+
+func (m *ruleMemory) rule(table uint32) *pb.TableRule {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.byTable[table]
+}
+
+func (m *ruleMemory) numbers(table uint32, layout uint64) []int32 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.layouts[[2]uint64{uint64(table), layout}]
+}
+
+// ruleFor returns a table's options and the name that has them: its present one, or else the remembered one.
+func ruleFor(settings *config.Config, schema, table string, remembered *pb.TableRule) (config.Rule, *pb.TableRule) {
+	rule, known := settings.Rule(schema, table), &pb.TableRule{Schema: schema, Table: table}
+	if remembered != nil {
+		if earlier := settings.Rule(remembered.Schema, remembered.Table); earlier.Entry != "" && (rule.Entry == "" || listsColumns(earlier) && !listsColumns(rule)) {
+			rule, known.Schema, known.Table = earlier, remembered.Schema, remembered.Table
+		}
+	}
+	return rule, known
+}
+
+func listsColumns(rule config.Rule) bool { return len(rule.Columns)+len(rule.ExcludeColumns) > 0 }
+
+// applyRule finds the table's options, and the columns that its list means.
+func (d *describer) applyRule() error {
+	mask := &d.table.mask
+	mask.firstDropped = int32(len(d.rows)) + 1
+	for i, row := range slices.Backward(d.rows) {
+		if int(row.Number) != i+1 {
+			mask.firstDropped = int32(i + 1)
+		}
+	}
+	if int(d.relation.LastColumn) == len(d.rows) {
+		mask.firstDropped = noneDropped
+	}
+
+	var known *pb.TableRule
+	if d.rule, known = ruleFor(d.rules.Config, d.relation.Schema, d.relation.Name, d.rules.remembered[d.relation.ID]); d.rule.Entry == "" {
+		return nil
+	}
+	known.TableId, d.table.Rule = d.relation.ID, known
+	if mask.allows = len(d.rule.Columns) > 0; mask.allows {
+		numbers, err := d.numbersOf(d.rule.Columns, "columns")
+		for _, number := range numbers {
+			mask.listed = append(mask.listed, int32(number))
+		}
+		return err
+	}
+	for _, name := range d.rule.ExcludeColumns {
+		// Whatever the name means now, and whatever it has meant, stays out.
+		numbers := d.remembered(name)
+		for _, row := range d.rows {
+			if strings.EqualFold(row.Name, name) && (row.Name == name || !d.hasColumn(name)) {
+				numbers = append(numbers, row.Number)
+			}
+		}
+		if len(numbers) == 0 {
+			return d.errNoColumn(name, "exclude_columns")
+		}
+		slices.Sort(numbers)
+		for _, number := range slices.Compact(numbers) {
+			mask.listed = append(mask.listed, int32(number))
+			known.Columns = append(known.Columns, &pb.TableRule_Column{Name: name, Number: int32(number)})
+		}
+	}
+	return nil
+}
+
+func (d *describer) hasColumn(name string) bool {
+	return slices.ContainsFunc(d.rows, func(c columnRow) bool { return c.Name == name })
+}
+
+func (d *describer) remembered(name string) (numbers []int16) {
+	for _, column := range d.rules.remembered[d.relation.ID].GetColumns() {
+		if column.Name == name {
+			numbers = append(numbers, int16(column.Number))
+		}
+	}
+	return numbers
+}
+
+// numbersOf returns the column that each name of an option means: the one that it has meant, while that exists.
+func (d *describer) numbersOf(names []string, option string) (numbers []int16, err error) {
+	for _, name := range names {
+		meant := d.remembered(name)
+		found := -1
+		for _, matches := range []func(columnRow) bool{
+			func(c columnRow) bool { return slices.Contains(meant, c.Number) },
+			func(c columnRow) bool { return c.Name == name },
+			func(c columnRow) bool { return c.Name == strings.ToLower(name) },
+		} {
+			if found < 0 {
+				found = slices.IndexFunc(d.rows, matches)
+			}
+		}
+		if found >= 0 {
+			meant = []int16{d.rows[found].Number}
+		} else if len(meant) == 0 {
+			return nil, d.errNoColumn(name, option)
+		}
+		number := slices.Max(meant)
+		numbers = append(numbers, number)
+		d.table.Rule.Columns = append(d.table.Rule.Columns, &pb.TableRule_Column{Name: name, Number: int32(number)})
+	}
+	return numbers, nil
+}
+
+func (d *describer) errNoColumn(name, option string) error {
+	names := make([]string, len(d.rows))
+	for i, row := range d.rows {
+		names[i] = row.Name
+	}
+	return fault.New("table %s has no column %q, which its %s: lists", d.table.quoted(), name, option).
+		WithFix("use one of %s", strings.Join(names, ", "))
+}
