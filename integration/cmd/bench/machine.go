@@ -10,13 +10,15 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// serverCPU returns the CPU time used so far by a postmaster and its children, living or ended.
+// cpuSoFar returns the CPU time used by a running process and its children, living or ended.
 // It is zero where there is no /proc.
-func serverCPU(postmaster int) time.Duration {
+func cpuSoFar(process int) time.Duration {
 	const tick = 10 * time.Millisecond // USER_HZ, which Linux fixes at 100
-	pid := strconv.Itoa(postmaster)
+	pid := strconv.Itoa(process)
 	for {
 		_, own, reaped := readStat(pid)
 		ticks := own + reaped
@@ -48,7 +50,8 @@ func readStat(pid string) (parent string, own, reaped int64) {
 	return fields[1], field(14) + field(15), field(16) + field(17)
 }
 
-// peakRSS returns the most memory, in bytes, that an ended process had resident.
+// peakRSS returns the most memory, in bytes, that an ended process had resident. Linux reports no less than
+// this program's own peak, which must therefore stay small.
 func peakRSS(state *os.ProcessState) int64 {
 	peak := state.SysUsage().(*syscall.Rusage).Maxrss
 	if runtime.GOOS == "darwin" {
@@ -74,4 +77,12 @@ func findInFile(path, pattern string) string {
 		return string(match[1])
 	}
 	return ""
+}
+
+// sleepUntil is precise to about 0.1 ms, where Go's timers may be a millisecond late.
+func sleepUntil(due time.Time) {
+	for left := time.Until(due); left > 0; left = time.Until(due) {
+		timeout := unix.NsecToTimeval(int64(left))
+		_, _ = unix.Select(0, nil, nil, nil, &timeout) // a signal only ends it early
+	}
 }

@@ -6,25 +6,23 @@ import (
 	"time"
 )
 
-func TestTableShowsMediansAndRatios(t *testing.T) {
+func TestSpeedRowShowsMediansAndVerdicts(t *testing.T) {
 	run := func(elapsed, mib int64) measurement {
 		return measurement{cost: cost{elapsed: time.Duration(elapsed) * time.Second, peakRSS: mib << 20}, sourceCPU: time.Second}
 	}
-	var out strings.Builder
-	err := printTable(&out, [][]series{{
-		{workload: "oltp", side: "builtin", runs: []measurement{run(20, 0), run(5, 0), run(6, 0)}},
-		{workload: "oltp", side: "tailrace", runs: []measurement{run(3, 90), run(1, 120)}},
-	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	lines := strings.Split(out.String(), "\n")
-	for i, want := range []string{
-		"oltp builtin 6.00 5.00-20.00 1.00x - - 1.00 -",
-		"oltp tailrace 2.00 1.00-3.00 3.00x 120 - 1.00 -",
+	peer := series{run(20, 0), run(5, 0), run(6, 0)}
+	for want, results := range map[string]map[side]series{
+		"| 2.00 (1.00-3.00) | built-in | 6.00 (5.00-20.00) | 3.00x | 2.0x | yes | 120, yes | - | 1.00, 1.00 | -, - |": {
+			builtin{}: peer, tailrace{}: {run(3, 90), run(1, 120)},
+		},
+		"| 1.50x | 2.0x | NO | 512, NO |":  {builtin{}: peer, tailrace{}: {run(4, 512)}},
+		"| - | 2.0x | FAILED | - |":        {builtin{}: peer, tailrace{}: nil},
+		"| built-in | - | - | 2.0x | - | ": {tailrace{}: {run(4, 100)}},
 	} {
-		if got := strings.Join(strings.Fields(lines[i+1]), " "); got != want {
-			t.Errorf("got  %s\nwant %s", got, want)
+		var out strings.Builder
+		(&report{out: &out}).speed("oltp", contest{tailrace{}, builtin{}, 2}, results)
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("got %s\nwant %s", out.String(), want)
 		}
 	}
 }

@@ -6,63 +6,80 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/tailrace/tailrace/integration/testbed"
 )
 
-// workload is a folder of integration/testdata/workloads.
-type workload struct {
-	name    string
-	setup   string
-	changes string // empty if the first load is what is timed
-}
-
-func findWorkload(name string) (workload, error) {
-	dir, err := testbed.TestdataPath("workloads")
-	if err != nil {
-		return workload{}, err
-	}
-	w := workload{name: name, setup: filepath.Join(dir, name, "setup.sql"), changes: filepath.Join(dir, name, "changes.sql")}
-	if _, err := os.Stat(w.setup); err != nil {
-		entries, _ := os.ReadDir(dir)
-		var known []string
-		for _, entry := range entries {
-			known = append(known, entry.Name())
-		}
-		return workload{}, fmt.Errorf("no workload %q; choose from %s", name, strings.Join(known, ", "))
-	}
-	if _, err := os.Stat(w.changes); err != nil {
-		w.changes = ""
-	}
-	return w, nil
-}
-
-// side is a way of replicating.
+// side is a way of replicating. Equal values are the same way, and share their runs.
 type side interface {
 	name() string
-	// prepare does, untimed, what must precede the first load.
+	// prepare creates the targets and, on a loaded stage, fills them. It leaves nothing replicating.
 	prepare(ctx context.Context, t *trial) error
-	// load does the first load and stops replicating.
-	load(ctx context.Context, t *trial) (cost, error)
-	// catchUp applies what the source has committed since the load, and stops replicating.
-	catchUp(ctx context.Context, t *trial) (cost, error)
-	// release undoes whatever would keep the trial's databases from being dropped.
-	release(ctx context.Context, t *trial) error
+	// work does what is timed: the catch-up on a loaded stage, or else the first load.
+	work(ctx context.Context, t *trial) (cost, error)
+	// follow replicates until the trial is closed.
+	follow(ctx context.Context, t *trial) error
+	// check compares the targets with the source.
+	check(ctx context.Context, t *trial) error
 }
 
-// trial is the state of one run of one side.
+// layout is where a side's PostgreSQL targets are. The zero value is one target, close by.
+type layout struct{ threeTargets, distant bool }
+
+func (l layout) targetCount() int {
+	if l.threeTargets {
+		return 3
+	}
+	return 1
+}
+
+func (l layout) suffix() string {
+	switch {
+	case l.threeTargets:
+		return ", three targets"
+	case l.distant:
+		return fmt.Sprintf(", %d ms away", 2*oneWayDelay/time.Millisecond)
+	}
+	return ""
+}
+
+// reach returns the URL of a database at the other end of the link between source and target.
+func (l layout) reach(t *trial, db *testbed.Database) (string, error) {
+	if !l.distant {
+		return db.URL(), nil
+	}
+	address := fmt.Sprintf("127.0.0.1:%d", db.Cluster.Port)
+	link, err := startDelay(address)
+	if err != nil {
+		return "", err
+	}
+	t.onClose(func(context.Context) error { return link.Close() })
+	return strings.Replace(db.URL(), address, link.Addr().String(), 1), nil
+}
+
+// trial is one run of one side.
 type trial struct {
-	source, target *testbed.Database
-	dir            string
-	// timed is true during the step that counts.
-	timed bool
+	*stage
+	side side
+	// id names the trial's pipeline, and starts the names of its databases.
+	id      string
+	home    string // the working directory of its processes
+	targets []*testbed.Database
+	// warehouse is the target of the Snowflake side.
+	warehouse *warehouse
+	// running is the continuous `tailrace run`, if there is one.
+	running  *testbed.Process
+	cleanups []func(context.Context) error
 }
 
 // cost is what a side measures of itself. The zero value of a field means "does not apply".
 type cost struct {
 	elapsed time.Duration
+	// standin is the Snowflake stand-in's time, which has been taken off elapsed.
+	standin time.Duration
 	cpu     time.Duration
 	peakRSS int64 // bytes
 }
@@ -72,128 +89,85 @@ type measurement struct {
 	sourceCPU, targetCPU time.Duration
 }
 
-// bench is the pair of clusters on which every trial runs.
-type bench struct {
-	source, target *testbed.Postgres
-}
-
-const (
-	templateName = "workload"
-	databaseName = "bench"
-)
-
-func startBench(ctx context.Context) (*bench, error) {
-	start := func(walLevel string) (*testbed.Postgres, error) {
-		return testbed.StartPostgres(ctx, testbed.PostgresOptions{Durable: true, Settings: map[string]string{
-			"wal_level": walLevel,
-			// PostgreSQL's defaults, which the testbed raises.
-			"max_connections": "100", "max_wal_senders": "10", "max_replication_slots": "10",
-			// No checkpoint but those between the steps.
-			"max_wal_size": "64GB", "checkpoint_timeout": "1d",
-			// The launcher otherwise leaves five seconds between two starts of a subscription's workers.
-			"wal_retrieve_retry_interval": "10ms",
-		}})
-	}
-	source, err := start("logical")
-	if err != nil {
+// newTrial prepares a run. The caller closes it, unless there is an error.
+func (s *stage) newTrial(ctx context.Context, way side) (*trial, error) {
+	s.trials++
+	t := &trial{stage: s, side: way, id: fmt.Sprintf("run%d", s.trials)}
+	t.home = filepath.Join(s.dir, t.id)
+	if err := os.Mkdir(t.home, 0o700); err != nil {
 		return nil, err
 	}
-	target, err := start("replica")
-	return &bench{source: source, target: target}, err
+	t.onClose(func(context.Context) error { return os.RemoveAll(t.home) })
+	limited, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	if err := way.prepare(limited, t); err != nil {
+		return nil, errors.Join(err, t.close(ctx))
+	}
+	return t, nil
 }
 
-// makeTemplate runs a workload's set-up once, for each trial to copy.
-func (b *bench) makeTemplate(ctx context.Context, w workload) error {
-	if err := b.source.Database(templateName).Drop(ctx); err != nil {
-		return err
-	}
-	template, err := b.source.CreateDatabase(ctx, templateName, "")
-	if err != nil {
-		return err
-	}
-	if err := template.RunFile(ctx, w.setup); err != nil {
-		return err
-	}
-	return template.Exec(ctx, "VACUUM (FREEZE, ANALYZE)")
+func (t *trial) onClose(cleanup func(context.Context) error) {
+	t.cleanups = append(t.cleanups, cleanup)
 }
 
-// measure runs one trial on new databases and checks its target.
-func (b *bench) measure(ctx context.Context, w workload, s side) (measurement, error) {
-	t, err := b.newTrial(ctx)
-	if err != nil {
-		return measurement{}, err
+// close undoes all that the trial has set up. It may be called again.
+func (t *trial) close(ctx context.Context) (err error) {
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		err = errors.Join(err, cleanup(ctx))
 	}
-	if err := s.prepare(ctx, t); err != nil {
-		return measurement{}, err
-	}
-	step := s.load
-	if w.changes != "" {
-		if err := buildBacklog(ctx, w, s, t); err != nil {
-			return measurement{}, err
+	t.cleanups = nil
+	return err
+}
+
+func (t *trial) createTargets(ctx context.Context, count int, options string) error {
+	for i := range count {
+		target, err := t.targetCluster.CreateDatabase(ctx, fmt.Sprintf("%s_%d", t.id, i+1), options)
+		if err != nil {
+			return err
 		}
-		step = s.catchUp
+		t.targets = append(t.targets, target)
+		t.onClose(target.Drop)
 	}
-	if err := errors.Join(t.source.Exec(ctx, "CHECKPOINT"), t.target.Exec(ctx, "CHECKPOINT")); err != nil {
-		return measurement{}, err
-	}
-
-	t.timed = true
-	sourceBefore, targetBefore := serverCPU(b.source.PID()), serverCPU(b.target.PID())
-	c, err := step(ctx, t)
-	if err != nil {
-		return measurement{}, err
-	}
-	m := measurement{cost: c, sourceCPU: serverCPU(b.source.PID()) - sourceBefore, targetCPU: serverCPU(b.target.PID()) - targetBefore}
-
-	if err := errors.Join(testbed.Compare(ctx, t.source, t.target), checkKeys(ctx, t), s.release(ctx, t)); err != nil {
-		return measurement{}, err
-	}
-	return m, errors.Join(t.source.Drop(ctx), t.target.Drop(ctx), os.RemoveAll(t.dir))
+	return nil
 }
 
-func (b *bench) newTrial(ctx context.Context) (*trial, error) {
-	version, err := b.source.MajorVersion(ctx)
-	if err != nil {
-		return nil, err
+// measure times a step, checks the targets and closes the trial.
+func (t *trial) measure(ctx context.Context, step func(context.Context, *trial) (cost, error)) (m measurement, err error) {
+	defer func() { err = errors.Join(err, t.close(ctx)) }()
+	limited, cancel := context.WithTimeout(ctx, t.timeout)
+	defer cancel()
+	if err := errors.Join(t.source.Exec(limited, "CHECKPOINT"), t.targetCluster.Admin().Exec(limited, "CHECKPOINT")); err != nil {
+		return m, err
 	}
-	options := "TEMPLATE " + templateName
-	if version >= 15 {
-		options += " STRATEGY file_copy" // the default copies through WAL
+	sourceBefore, targetBefore := cpuSoFar(t.sourceCluster.PID()), cpuSoFar(t.targetCluster.PID())
+	if m.cost, err = step(limited, t); err != nil {
+		return m, err
 	}
-	var t trial
-	if t.source, err = b.source.CreateDatabase(ctx, databaseName, options); err != nil {
-		return nil, err
+	m.sourceCPU = cpuSoFar(t.sourceCluster.PID()) - sourceBefore
+	if len(t.targets) > 0 {
+		m.targetCPU = cpuSoFar(t.targetCluster.PID()) - targetBefore
 	}
-	if t.target, err = b.target.CreateDatabase(ctx, databaseName, ""); err != nil {
-		return nil, err
-	}
-	t.dir, err = testbed.TempDir("trial")
-	return &t, err
+	return m, t.side.check(limited, t)
 }
 
-// buildBacklog loads the target and then changes the source. Both are vacuumed, so that autovacuum
-// does not clear up after these steps in the middle of some timed runs and not of others.
-func buildBacklog(ctx context.Context, w workload, s side, t *trial) error {
-	if _, err := s.load(ctx, t); err != nil {
-		return fmt.Errorf("first load: %w", err)
+func (t *trial) checkTargets(ctx context.Context) (err error) {
+	for _, target := range t.targets {
+		err = errors.Join(err, testbed.Compare(ctx, t.source, target), checkKeys(ctx, t.source, target))
 	}
-	if err := t.source.RunFile(ctx, w.changes); err != nil {
-		return err
-	}
-	return errors.Join(t.source.Exec(ctx, "VACUUM (ANALYZE)"), t.target.Exec(ctx, "VACUUM (ANALYZE)"))
+	return err
 }
 
 // checkKeys makes sure that a side has not saved time by leaving out a primary key.
-func checkKeys(ctx context.Context, t *trial) error {
+func checkKeys(ctx context.Context, source, target *testbed.Database) error {
 	const listKeys = `
 		SELECT coalesce(array_agg(k.conrelid::regclass || ' ' || pg_get_constraintdef(k.oid)), '{}')
 		FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
 		WHERE k.contype = 'p' AND NOT c.relispartition`
-	keys, err := testbed.Value[[]string](ctx, t.source, listKeys)
+	keys, err := testbed.Value[[]string](ctx, source, listKeys)
 	if err != nil {
 		return err
 	}
-	missing, err := testbed.Column[string](ctx, t.target, "SELECT unnest($1::text[]) EXCEPT SELECT unnest(("+listKeys+"))", keys)
+	missing, err := testbed.Column[string](ctx, target, "SELECT unnest($1::text[]) EXCEPT SELECT unnest(("+listKeys+"))", keys)
 	if err == nil && len(missing) > 0 {
 		return fmt.Errorf("the target lacks keys: %s", strings.Join(missing, "; "))
 	}
