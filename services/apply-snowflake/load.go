@@ -53,7 +53,24 @@ func (w *writer) Load(ctx context.Context, load *apply.Load) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		defer close(finished)
-		return l.run(ctx, load.Frames)
+		frames := make(chan *event.Frame)
+		var lanes errgroup.Group
+		for _, lane := range load.Lanes {
+			lanes.Go(func() error {
+				for step := range lane {
+					if step.Rows != nil {
+						select {
+						case frames <- step.Rows:
+						case <-ctx.Done():
+							return nil
+						}
+					}
+				}
+				return nil
+			})
+		}
+		go func() { _ = lanes.Wait(); close(frames) }()
+		return l.run(ctx, frames)
 	})
 	group.Go(func() error {
 		for file := range finished {

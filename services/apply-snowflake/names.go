@@ -36,3 +36,8 @@ func tableNameOf(source event.Name) tableName {
 
 // String is the name in SQL.
 func (n tableName) String() string { return quoteName(n.schema) + "." + quoteName(n.table) }
+
+// DropColumnSQL returns the statement with which a person removes a column from the target's table.
+func DropColumnSQL(table *event.Table, column string) string {
+	return "ALTER TABLE " + tableNameOf(event.NameOf(table)).String() + " DROP COLUMN " + quoteName(snowflakeName(column))
+}

@@ -53,11 +53,11 @@ type writer struct {
 
 // Connect logs in to a target. The writer keeps its files in a folder of its own under spoolDir.
 // It takes only batches that are folded.
-func Connect(ctx context.Context, pipeline string, target config.Snowflake, spoolDir string) (apply.Writer, error) {
+func Connect(ctx context.Context, pipeline string, target config.Target, spoolDir string) (apply.Writer, error) {
 	if err := quietDriver(); err != nil {
 		return nil, err
 	}
-	settings, err := driverSettings(target)
+	settings, err := driverSettings(*target.Snowflake)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,11 @@ func (w *writer) login(ctx context.Context) (err error) {
 
 // Write implements apply.Writer. It only writes files.
 func (w *writer) Write(_ context.Context, batch *apply.Batch) error {
-	for _, load := range batch.Activate {
+	for _, alteration := range batch.Alterations {
+		if alteration.Activate == nil {
+			continue
+		}
+		load := apply.TableLoad{Table: alteration.To, Previous: alteration.From}
 		name := event.NameOf(load.Table)
 		w.mu.Lock()
 		loaded := w.shadows[name]
@@ -132,6 +136,21 @@ func (w *writer) Write(_ context.Context, batch *apply.Batch) error {
 		}
 	}
 	return nil
+}
+
+// Methods implements apply.Writer. All tables are written in one way.
+func (w *writer) Methods(_ context.Context, tables []*event.Table) ([]apply.Method, error) {
+	return make([]apply.Method, len(tables)), nil
+}
+
+// Holds implements apply.Writer. Asking the source is cheaper than waking a warehouse.
+func (w *writer) Holds(_ context.Context, _ *event.Table, keys *event.Frame) ([]bool, error) {
+	return make([]bool, keys.Count), nil
+}
+
+// Prepare implements apply.Writer.
+func (w *writer) Prepare(context.Context, []*event.Table, bool) ([]string, error) {
+	return nil, errors.ErrUnsupported
 }
 
 // Close implements apply.Writer. What it fails to remove, the next Claim does.
