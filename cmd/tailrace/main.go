@@ -84,7 +84,7 @@ func execute() int {
 	flags.StringVar(&o.dataDir, "data-dir", ".tailrace", "`folder` for the embedded bus and temporary files")
 	flags.BoolVar(&o.json, "json", false, "print the result as JSON")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "log more")
-	root.AddCommand(runCommand(&o), serveCommand(&o), statusCommand(&o), waitCommand(&o))
+	root.AddCommand(runCommand(&o), serveCommand(&o), statusCommand(&o), waitCommand(&o), prepareCommand(&o), resyncCommand(&o), acceptCommand(&o))
 
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -11,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/terminal"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 	applypostgres "github.com/tailrace/tailrace/services/apply-postgres"
 	applysnowflake "github.com/tailrace/tailrace/services/apply-snowflake"
 	"github.com/tailrace/tailrace/services/capture"
@@ -94,15 +98,28 @@ func (p *process) startControl(ctx context.Context, once bool) (*control.Service
 	return service, nil
 }
 
-func (p *process) startCapture(ctx context.Context, ask bool) error {
+// consent says who agrees to what a run may have to do.
+type consent struct {
+	// ask lets a person at a terminal be asked. Without it, creating in the source goes ahead and overwriting does not.
+	ask bool
+	// overwrite lets a first load replace rows that Tailrace did not write.
+	overwrite bool
+	// decision, if set, is what the process was started for.
+	decision *pb.DecideRequest
+}
+
+func (p *process) startCapture(ctx context.Context, given consent) error {
 	b, err := p.connect()
 	if err != nil {
 		return err
 	}
 	log := p.log.With("service", "capture")
 	confirm := func(ctx context.Context, what string) error {
-		if ask && terminal.Interactive() {
-			return terminal.Ask(ctx, "Tailrace will create in the source "+what+".\nGo on?")
+		if given.ask && terminal.Interactive() {
+			if !terminal.Ask(ctx, "Tailrace will create in the source "+what+".\nGo on?") {
+				return errors.New("nothing was created in the source")
+			}
+			return nil
 		}
 		log.Info("creating in the source " + what)
 		return nil
@@ -111,7 +128,7 @@ func (p *process) startCapture(ctx context.Context, ask bool) error {
 	return nil
 }
 
-func (p *process) startAppliers(ctx context.Context, targets []config.Target) error {
+func (p *process) startAppliers(ctx context.Context, targets []config.Target, given consent) error {
 	for _, target := range targets {
 		b, err := p.connect()
 		if err != nil {
@@ -121,25 +138,47 @@ func (p *process) startAppliers(ctx context.Context, targets []config.Target) er
 		if err != nil {
 			return err
 		}
-		p.group.Go(func() error {
-			return apply.Run(ctx, b, wireTarget(p.settings, target, spoolDir), p.log.With("service", "apply"))
-		})
+		wired := wireTarget(p.settings, target, spoolDir)
+		wired.AwaitsDecision = given.decision != nil && cmp.Or(given.decision.Target, target.Name) == target.Name
+		wired.ConfirmOverwrite = func(ctx context.Context, refusal error) bool {
+			cause, _, _ := strings.Cut(refusal.Error(), "\n")
+			return given.overwrite || given.ask && terminal.Interactive() &&
+				terminal.Ask(ctx, "In target "+target.Name+", "+cause+".\nReplace the rows of every such table with the source's?")
+		}
+		p.group.Go(func() error { return apply.Run(ctx, b, wired, p.log.With("service", "apply")) })
 	}
 	return nil
 }
 
+// startAll starts every service, on the embedded bus unless another is configured.
+func (p *process) startAll(ctx context.Context, once bool, given consent) (*control.Service, error) {
+	if p.settings.Bus.URL == "" {
+		if err := p.embedBus(); err != nil {
+			return nil, err
+		}
+	}
+	service, err := p.startControl(ctx, once)
+	if err == nil {
+		err = p.startCapture(ctx, given)
+	}
+	if err == nil {
+		err = p.startAppliers(ctx, p.settings.Targets, given)
+	}
+	return service, err
+}
+
 func wireTarget(settings *config.Config, target config.Target, spoolDir string) apply.Target {
-	wired := apply.Target{Name: target.Name, SpoolDir: spoolDir}
+	wired := apply.Target{Target: target, Settings: settings, SpoolDir: spoolDir}
 	if target.Postgres != nil {
-		wired.Ordered = target.Postgres.Apply == config.Ordered
+		wired.Ordered, wired.DropColumnSQL = target.Postgres.Apply == config.Ordered, applypostgres.DropColumnSQL
 		wired.Connect = func(ctx context.Context) (apply.Writer, error) {
-			return applypostgres.Connect(ctx, settings.Pipeline, target.Name, *target.Postgres)
+			return applypostgres.Connect(ctx, settings.Pipeline, target)
 		}
 		return wired
 	}
-	wired.Freshness = target.Snowflake.Freshness
+	wired.Freshness, wired.DropColumnSQL = target.Snowflake.Freshness, applysnowflake.DropColumnSQL
 	wired.Connect = func(ctx context.Context) (apply.Writer, error) {
-		return applysnowflake.Connect(ctx, settings.Pipeline, *target.Snowflake, spoolDir)
+		return applysnowflake.Connect(ctx, settings.Pipeline, target, spoolDir)
 	}
 	return wired
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/tailrace/tailrace/services/control"
 )
 
-// errCaughtUp ends the services of a run that has done its work.
-var errCaughtUp = errors.New("caught up")
+// errDone ends the services of a run that has done its work.
+var errDone = errors.New("done")
 
 func runCommand(o *options) *cobra.Command {
 	var once, yes bool
@@ -28,7 +28,7 @@ func runCommand(o *options) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error { return run(command.Context(), o, once, yes) },
 	}
 	command.Flags().BoolVar(&once, "once", false, "catch up to the source's present position, confirm it and exit")
-	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before creating the slot and publication")
+	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before creating the slot and publication, or before a first load replaces existing rows")
 	return command
 }
 
@@ -39,16 +39,8 @@ func run(ctx context.Context, o *options, once, yes bool) error {
 	}
 	var outcome control.Outcome
 	err = runProcess(ctx, o, settings, func(ctx context.Context, p *process) error {
-		if settings.Bus.URL == "" {
-			if err := p.embedBus(); err != nil {
-				return err
-			}
-		}
-		service, err := p.startControl(ctx, once)
+		service, err := p.startAll(ctx, once, consent{ask: !yes, overwrite: yes})
 		if err != nil {
-			return err
-		}
-		if err := errors.Join(p.startCapture(ctx, !yes), p.startAppliers(ctx, settings.Targets)); err != nil {
 			return err
 		}
 		if !once {
@@ -57,10 +49,10 @@ func run(ctx context.Context, o *options, once, yes bool) error {
 		if outcome, err = service.CatchUp(ctx); err != nil {
 			return err
 		}
-		return errCaughtUp
+		return errDone
 	})
 	switch {
-	case errors.Is(err, errCaughtUp):
+	case errors.Is(err, errDone):
 		err = nil
 	case ctx.Err() != nil && once:
 		return errors.New("interrupted before the targets had caught up; the next run goes on from what they have committed")

@@ -30,9 +30,11 @@ func serve(ctx context.Context, o *options, service, name string) error {
 		return err
 	}
 	applier := service != "capture" && service != "control"
-	targets := slices.DeleteFunc(slices.Clone(settings.Targets), func(target config.Target) bool {
-		return name != "" && target.Name != name || (target.Postgres != nil) != (service == "apply-postgres")
-	})
+	targets, err := pickTargets(settings, name)
+	if err != nil {
+		return err
+	}
+	targets = slices.DeleteFunc(targets, func(target config.Target) bool { return (target.Postgres != nil) != (service == "apply-postgres") })
 	switch {
 	case settings.Bus.URL == "":
 		return usageError{fault.New("separate services need a NATS server to talk through").
@@ -46,12 +48,12 @@ func serve(ctx context.Context, o *options, service, name string) error {
 	err = runProcess(ctx, o, settings, func(ctx context.Context, p *process) error {
 		switch service {
 		case "capture":
-			return p.startCapture(ctx, false)
+			return p.startCapture(ctx, consent{})
 		case "control":
 			_, err := p.startControl(ctx, false)
 			return err
 		default:
-			return p.startAppliers(ctx, targets)
+			return p.startAppliers(ctx, targets, consent{})
 		}
 	})
 	if ctx.Err() != nil {
@@ -59,4 +61,13 @@ func serve(ctx context.Context, o *options, service, name string) error {
 		return nil
 	}
 	return err
+}
+
+// pickTargets returns the target that --name names, or all of them.
+func pickTargets(settings *config.Config, name string) ([]config.Target, error) {
+	targets := slices.DeleteFunc(slices.Clone(settings.Targets), func(target config.Target) bool { return name != "" && target.Name != name })
+	if len(targets) == 0 {
+		return nil, usageError{fault.New("the configuration has no target %q", name).WithFix("check targets: and --name")}
+	}
+	return targets, nil
 }

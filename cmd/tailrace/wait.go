@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"connectrpc.com/connect"
 	"github.com/jackc/pglogrepl"
 	"github.com/spf13/cobra"
 
@@ -66,8 +65,8 @@ func (f *finder) wait(ctx context.Context, position string, timeout time.Duratio
 			return nil, errors.Join(fmt.Errorf("the targets have not caught up after %s", timeout), control.Problems(status, 0))
 		case err == nil:
 			reached, err := client.Wait(limited, &pb.WaitRequest{Position: position})
-			if refusal, ok := errors.AsType[*connect.Error](err); ok && refusal.Code() == connect.CodeFailedPrecondition {
-				return nil, errors.New(refusal.Message())
+			if refusal := control.Refusal(err); refusal != nil {
+				return nil, refusal
 			}
 			if err == nil {
 				return reached, nil

@@ -38,6 +38,8 @@ type Target struct {
 	SpoolDir string
 	// DropColumnSQL returns the statement with which a person would remove a column.
 	DropColumnSQL func(table *event.Table, column string) string
+	// AwaitsDecision holds the first session back until a decision has come.
+	AwaitsDecision bool
 	// ConfirmOverwrite, if set, asks whether a first load may go ahead despite an ErrForeignRows.
 	ConfirmOverwrite func(ctx context.Context, refusal error) bool
 }
@@ -84,6 +86,9 @@ func Run(ctx context.Context, b *bus.Bus, target Target, log *slog.Logger) error
 	}
 	a.report.Repeat()
 	reporter.Go(func() { _ = bus.Serve(reporting, b, bus.Decisions(a.instance), a.serveDecision) })
+	if a.AwaitsDecision {
+		_ = a.decisions.interrupt(ctx)
+	}
 	return retry.Forever(ctx, a.log, a.serve, func(err error, failure *pb.Failure) error {
 		if !a.claimed && !failure.Transient && !a.pipelineExists(ctx) {
 			return err

@@ -103,9 +103,12 @@ func (s *session) storeDecisions(ctx context.Context, c *catalog, tables *tableS
 		}
 		tables.stored()
 	}
-	// Control must hear of this before it hears the answer, or it might take the old state for the outcome.
-	s.report.Announce(func(report *pb.TargetReport) {
-		report.Failure = nil
+	s.report.Tell(func(report *pb.TargetReport) {
+		const remembered = 16
+		report.Failure, report.Decisions = nil, report.Decisions[max(0, len(report.Decisions)-remembered):]
+		for _, d := range waiting {
+			report.Decisions = append(report.Decisions, d.Id)
+		}
 		showTables(report, tables)
 	})
 	s.decisions.answer(waiting, nil)

@@ -114,7 +114,7 @@ func (s *tableSet) permit(state *pb.TableState, now *event.Table) error {
 		return nil
 	}
 	if emptied {
-		return errTruncated(name)
+		return errTruncated(state.Table)
 	}
 	if policy.SchemaChanges == config.FollowChanges ||
 		policy.SchemaChanges == config.AddColumnsOnly && !slices.ContainsFunc(changes, func(c schema.Change) bool { return !c.Addition }) {
@@ -125,22 +125,12 @@ func (s *tableSet) permit(state *pb.TableState, now *event.Table) error {
 		described[i] = change.String()
 	}
 	return fault.New("table %s has changed in the source, and its schema_changes is %s: %s", name, policy.SchemaChanges, strings.Join(described, "; ")).
-		WithFix("run tailrace accept %s", commandLineName(name))
+		WithFix("run tailrace accept %s", schema.CommandLineName(state.Table))
 }
 
-func errTruncated(name event.Name) error {
-	return fault.New("table %s has been truncated in the source, and its truncate is stop", name).
-		WithFix("run tailrace accept %[1]s to apply that, or tailrace accept --ignore %[1]s to keep the rows", commandLineName(name))
-}
-
-// commandLineName spells a name so that it can be pasted into a shell.
-func commandLineName(name event.Name) string {
-	plain := func(part string) bool { return strings.Trim(part, "abcdefghijklmnopqrstuvwxyz0123456789_") == "" }
-	if plain(name.Schema) && plain(name.Table) {
-		return name.String()
-	}
-	escape := strings.NewReplacer(`"`, `""`, `'`, `'\''`).Replace
-	return `'"` + escape(name.Schema) + `"."` + escape(name.Table) + `"'`
+func errTruncated(table *event.Table) error {
+	return fault.New("table %s has been truncated in the source, and its truncate is stop", schema.SourceName(table)).
+		WithFix("run tailrace accept %[1]s to apply that, or tailrace accept --ignore %[1]s to keep the rows", schema.CommandLineName(table))
 }
 
 // dismiss deals with a table that the source no longer offers.

@@ -90,7 +90,7 @@ func (s *tableSet) obstacleIn(frame *event.Frame, table *event.Table, span event
 func (s *tableSet) pass(o *obstacle) error {
 	e := s.entries[o.frame.TableId]
 	if o.at.Commit >= event.LSN(e.state.GetAccepted().GetTruncateBefore()) {
-		return errTruncated(schema.SourceName(e.state.Table))
+		return errTruncated(e.state.Table)
 	}
 	e.passed, e.ignored = o.at.Commit, e.state.Accepted.IgnoreTruncate
 	s.store(e, func(state *pb.TableState) { state.Accepted.TruncateBefore = 0 })

@@ -38,8 +38,7 @@ func (r *Reporter[M]) Tell(change func(M)) {
 	r.Repeat()
 }
 
-// Announce changes the report and announces it before it returns.
-func (r *Reporter[M]) Announce(change func(M)) {
+func (r *Reporter[M]) announce(change func(M)) {
 	r.Update(func(report M) {
 		change(report)
 		_ = r.bus.Announce(r.topic, report) // The next announcement makes up for a failure.
@@ -63,9 +62,9 @@ func (r *Reporter[M]) Run(ctx context.Context, leave func(M)) {
 		case <-ticker.C:
 		case <-r.urgent:
 		case <-ctx.Done():
-			r.Announce(leave)
+			r.announce(leave)
 			return
 		}
-		r.Announce(func(M) {})
+		r.announce(func(M) {})
 	}
 }

@@ -130,6 +130,17 @@ func SourceName(t *event.Table) event.Name {
 	return event.Name{Schema: t.SourceSchema, Table: t.Name}
 }
 
+// CommandLineName spells a table's name in the source so that it can be pasted into a shell.
+func CommandLineName(t *event.Table) string {
+	name := SourceName(t)
+	plain := func(part string) bool { return strings.Trim(part, "abcdefghijklmnopqrstuvwxyz0123456789_") == "" }
+	if plain(name.Schema) && plain(name.Table) {
+		return name.String()
+	}
+	escape := strings.NewReplacer(`"`, `""`, `'`, `'\''`).Replace
+	return `'"` + escape(name.Schema) + `"."` + escape(name.Table) + `"'`
+}
+
 // Earlier returns a dependency as an earlier description of a table, which may be nil, had it. It may be nil too.
 func Earlier(table *event.Table, dependency *pb.Dependency) *pb.Dependency {
 	for _, earlier := range table.GetDependencies() {

@@ -53,6 +53,9 @@ func FormatStatus(status *pb.StatusResponse) string {
 			if t.State == "loading" && t.LoadedRows > 0 {
 				state += fmt.Sprintf(", %s of about %s rows", humanize.Comma(int64(t.LoadedRows)), humanize.Comma(int64(t.EstimatedRows)))
 			}
+			if t.ApplyReason != "" {
+				state += ", " + t.Apply + ": " + t.ApplyReason
+			}
 			row(target.Name, t.Schema+"."+t.Name, state)
 		}
 	}

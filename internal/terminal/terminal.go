@@ -4,7 +4,6 @@ package terminal
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -59,12 +58,14 @@ func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 // Interactive reports whether somebody can be asked.
 func Interactive() bool { return isTerminal(os.Stdin) && isTerminal(os.Stderr) }
 
-// ErrDeclined is the answer no.
-var ErrDeclined = errors.New("nothing was created in the source")
+// asking keeps two questions from being asked at once.
+var asking sync.Mutex
 
-// Ask asks a question, and returns ErrDeclined unless the answer is yes.
-func Ask(ctx context.Context, question string) error {
-	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
+// Ask asks a question, and reports whether the answer is yes.
+func Ask(ctx context.Context, question string) bool {
+	asking.Lock()
+	defer asking.Unlock()
+	fmt.Fprintf(os.Stderr, "%s [y/N] ", Printable(question))
 	answers := make(chan string, 1)
 	go func() {
 		// A read from the terminal cannot be interrupted; it ends with the process.
@@ -73,12 +74,9 @@ func Ask(ctx context.Context, question string) error {
 	}()
 	select {
 	case answer := <-answers:
-		if answer != "y" && answer != "yes" {
-			return ErrDeclined
-		}
-		return nil
+		return answer == "y" || answer == "yes"
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return false
 	}
 }
 

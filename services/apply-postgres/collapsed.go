@@ -11,6 +11,7 @@ import (
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fold"
+	"github.com/tailrace/tailrace/internal/postgres"
 )
 
 const (
@@ -34,25 +35,17 @@ type rowSets struct {
 
 // writeCollapsed writes each table's net changes as sets: in one round trip, and one COPY for each large insert.
 func (w *writer) writeCollapsed(ctx context.Context, batch *apply.Batch) error {
-	p := w.startPipeline(ctx)
-	sender := setSender{pipeline: p, encoding: batch.Encoding}
-	copies := make(map[*event.Table][]sortedRow)
-	for _, changes := range batch.Tables {
-		t := w.tables[changes.Table]
-		if changes.Folded.Truncated {
-			p.truncate(t)
+	// Updating in place is far cheaper than replacing, and fails only if rows do hand over a unique value.
+	hopeful := !w.handedOver && slices.ContainsFunc(batch.Tables, func(c *apply.TableChanges) bool { return w.tables[c.Table].contested != "" })
+	copies, err := w.sendSets(ctx, batch, hopeful)
+	if hopeful && postgres.HasCode(err, codeUnique, codeExclusion) {
+		w.handedOver, w.statements = true, nil
+		if err := w.exec(ctx, "ROLLBACK TO hopeful", "RELEASE hopeful"); err != nil {
+			return postgres.Classify(err)
 		}
-		sets := t.classify(changes.Folded, batch.Encoding)
-		p.withFreePlanner(len(t.Key) == 0 && len(sets.deleted) > 0, func() { sender.send(t, deleteRows, sets.deleted) })
-		sender.send(t, t.updateAction(false, true), sets.updated)
-		sender.send(t, replaceRows, sets.replaced)
-		if len(sets.inserted) < copyThreshold {
-			sender.send(t, insertRows, sets.inserted)
-		} else {
-			copies[t.Table] = sets.inserted
-		}
+		copies, err = w.sendSets(ctx, batch, false)
 	}
-	if err := p.finish(); err != nil {
+	if err != nil {
 		return err
 	}
 	for table, rows := range copies {
@@ -70,10 +63,58 @@ func (w *writer) writeCollapsed(ctx context.Context, batch *apply.Batch) error {
 	return nil
 }
 
-func (t *targetTable) classify(folded *fold.Set, encoding event.Encoding) rowSets {
+// sendSets writes all but the large inserts, which it returns.
+func (w *writer) sendSets(ctx context.Context, batch *apply.Batch, hopeful bool) (map[*event.Table][]sortedRow, error) {
+	s := setSender{pipeline: w.startPipeline(ctx), encoding: batch.Encoding, copies: make(map[*event.Table][]sortedRow)}
+	if hopeful {
+		s.sendText("SAVEPOINT hopeful")
+	}
+	for _, changes := range batch.Tables {
+		if t := w.tables[changes.Table]; changes.Log != nil {
+			s.sendLog(t, changes.Log.Entries)
+		} else {
+			s.sendFolded(t, changes.Folded)
+		}
+	}
+	if hopeful {
+		s.sendText("RELEASE hopeful")
+	}
+	return s.copies, s.finish()
+}
+
+type setSender struct {
+	*pipeline
+	encoding event.Encoding
+	// copies takes the large inserts, unless it is nil.
+	copies map[*event.Table][]sortedRow
+	row    rowParams
+	arrays postgres.Arrays
+}
+
+func (s *setSender) sendFolded(t *targetTable, folded *fold.Set) {
+	if folded.Truncated {
+		s.truncate(t)
+	}
+	if len(t.Key) > 0 && event.Lenient(t.Table) {
+		s.sendUpserts(t, slices.Collect(folded.Rows()))
+		return
+	}
+	sets := t.classify(folded, s.encoding, s.w.handedOver)
+	s.withFreePlanner(len(t.Key) == 0 && len(sets.deleted) > 0, func() { s.sendRows(t, deleteRows, sets.deleted) })
+	s.sendRows(t, t.updateAction(false, true), sets.updated)
+	s.sendRows(t, replaceRows, sets.replaced)
+	if len(sets.inserted) < copyThreshold || s.copies == nil || event.MarksDeletes(t.Table) {
+		s.sendRows(t, insertRows, sets.inserted)
+	} else {
+		s.copies[t.Table] = sets.inserted
+	}
+}
+
+func (t *targetTable) classify(folded *fold.Set, encoding event.Encoding, handsOver bool) rowSets {
 	var sets rowSets
 	var values []event.Value
-	keyed, replacesAll := len(t.Key) > 0, t.updateAction(false, true) == replaceRows
+	keyed, retains := len(t.Key) > 0, event.Retains(t.Table)
+	replacesAll := t.updateAction(false, true) == replaceRows || handsOver && t.contested != ""
 	add := func(set *[]sortedRow, row *fold.Row, by event.Row) {
 		var prefix uint64
 		if keyed {
@@ -88,7 +129,7 @@ func (t *targetTable) classify(folded *fold.Set, encoding event.Encoding) rowSet
 			if row.Before != nil {
 				add(&sets.deleted, row, row.Before)
 			}
-			if row.After != nil {
+			if row.After != nil && (!row.Deleted || retains) {
 				add(&sets.inserted, row, row.After)
 			}
 		case row.Moved || replacesAll:
@@ -117,43 +158,58 @@ func keyPrefix(key []byte, encoding event.Encoding, valueType uint32) uint64 {
 	return binary.BigEndian.Uint64(prefix[:])
 }
 
-type setSender struct {
-	*pipeline
-	encoding event.Encoding
-	row      rowParams
-	arrays   arrayParams
-}
-
-func (s *setSender) send(t *targetTable, what action, rows []sortedRow) {
-	if len(rows) == 0 {
-		return
-	}
+func (s *setSender) sendRows(t *targetTable, what action, rows []sortedRow) {
 	v := variant{action: what, encoding: s.encoding, set: true}
 	v.partial = what != deleteRows && slices.ContainsFunc(rows, func(row sortedRow) bool { return row.Partial })
 	// Rows that trade keys must be in one statement, and a keyless table is scanned once for each.
 	divisible := what != replaceRows && (what == insertRows || len(t.Key) > 0)
-	statement, identity := t.statement(v), t.identity()
-	s.arrays.reset(statement)
-	for i, row := range rows {
-		s.arrays.add(s.row.of(v, identity, row.Before, row.After))
-		if i == len(rows)-1 || divisible && (s.arrays.rows >= sliceRows || s.arrays.size >= sliceBytes) {
-			s.pipeline.send(statement, s.arrays.finish(statement), expectation{t.Table, s.arrays.rows})
-			s.arrays.reset(statement)
+	marks := what == insertRows && event.MarksDeletes(t.Table)
+	s.sendSet(t, v, len(rows), divisible, func(i int) []event.Value {
+		if marks {
+			return s.row.of(t, v, nil, rows[i].After, boolValue(rows[i].Deleted))
+		}
+		return s.row.of(t, v, rows[i].Before, rows[i].After)
+	})
+}
+
+func (s *setSender) sendUpserts(t *targetTable, rows []*fold.Row) {
+	v := variant{action: upsertRows, encoding: s.encoding, set: true}
+	v.partial = slices.ContainsFunc(rows, func(row *fold.Row) bool { return row.Partial })
+	// Only live rows are sure to have different keys, and to need no values that an earlier slice has overwritten.
+	divisible := !slices.ContainsFunc(rows, func(row *fold.Row) bool { return row.Deleted })
+	if !divisible {
+		slices.SortFunc(rows, func(a, b *fold.Row) int { return b.Compare(a.Stamp) })
+	}
+	var age [4]byte
+	s.sendSet(t, v, len(rows), divisible, func(i int) []event.Value {
+		binary.BigEndian.PutUint32(age[:], uint32(i))
+		var base event.Row
+		if rows[i].Partial {
+			base = rows[i].Before
+		}
+		return s.row.of(t, v, base, rows[i].After, boolValue(rows[i].Deleted), event.Value{Data: age[:]})
+	})
+}
+
+// sendSet sends a statement for so many rows, in slices if it is divisible.
+func (s *setSender) sendSet(t *targetTable, v variant, rows int, divisible bool, params func(row int) []event.Value) {
+	if rows == 0 {
+		return
+	}
+	statement := t.statement(v)
+	s.arrays.Reset(statement.elementTypes)
+	for i := range rows {
+		s.arrays.Add(params(i))
+		if i == rows-1 || divisible && (s.arrays.Rows >= sliceRows || s.arrays.Size >= sliceBytes) {
+			s.send(statement, s.arrays.Parameters(), t.expect(s.arrays.Rows))
+			s.arrays.Reset(statement.elementTypes)
 		}
 	}
 }
 
 // truncate deletes, because TRUNCATE would show an empty table to readers with an older snapshot.
 func (p *pipeline) truncate(t *targetTable) {
-	p.withFreePlanner(true, func() { p.send(&statement{sql: "DELETE FROM " + t.only}, nil, expectation{t.Table, anyCount}) })
-}
-
-// withFreePlanner lifts the session's preference for index loops, if needed, from the statements that send queues.
-func (p *pipeline) withFreePlanner(needed bool, send func()) {
-	const sql = `SELECT set_config('plan_cache_mode', $2, true), set_config('enable_seqscan', $1, true), set_config('enable_hashjoin', $1, true)`
-	if needed {
-		p.sendText(sql, "on", "force_custom_plan")
-		defer p.sendText(sql, "off", "force_generic_plan")
+	if !event.SkipsDeletes(t.Table) {
+		p.withFreePlanner(true, func() { p.sendOnce(t.Table, t.removeSQL(t.live("t"))) })
 	}
-	send()
 }

@@ -28,6 +28,16 @@ func (e *copyEncoder) appendRow(dst []byte, row event.Row) []byte {
 	return postgres.AppendCopyText(dst, e.values)
 }
 
+func (e *copyEncoder) appendFrame(dst []byte, frame *event.Frame) []byte {
+	if e.encoding == event.Binary {
+		return append(dst, frame.Rows...)
+	}
+	for row := range frame.LoadRows() {
+		dst = e.appendRow(dst, row)
+	}
+	return dst
+}
+
 // copyIn copies rows of table into a relation. It calls fill for more of them until that returns false.
 func copyIn(ctx context.Context, conn *pgconn.PgConn, into string, table *event.Table, encoding event.Encoding, fill func([]byte) ([]byte, bool)) error {
 	source := &copySource{fill: fill, more: true}

@@ -2,8 +2,8 @@ package applypostgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -12,13 +12,14 @@ import (
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 )
 
-const maxLoaders = 4
-
 // A load's own commits need not wait for the disk: the commit that activates it flushes all before it.
 const loaderSQL = `SELECT pg_advisory_lock_shared(%d); SET synchronous_commit = off; SET maintenance_work_mem = '256MB'`
+
+var errFenced = fault.Transient(errors.New("another writer has taken over the target"))
 
 func (w *writer) Load(ctx context.Context, load *apply.Load) error {
 	first, err := w.connectLoader(ctx)
@@ -26,45 +27,49 @@ func (w *writer) Load(ctx context.Context, load *apply.Load) error {
 		return err
 	}
 	defer postgres.Close(first)
-	shadows, err := w.createShadows(ctx, first, tablesOf(load.Tables))
+	shadows, err := w.createShadows(ctx, first, load.Tables)
+	for i := 0; i < len(load.Forget) && err == nil; i++ {
+		err = shadows[load.Forget[i].TableId].forget(ctx, first, load.Forget[i])
+	}
 	if err != nil {
 		return postgres.Classify(err)
 	}
-	byID := make(map[uint32]shadow, len(shadows))
-	for _, s := range shadows {
-		byID[s.table.Id] = s
-	}
 
-	// Each connection copies whatever frames come next. When all are done, they share out the keys.
-	loaders := min(max(runtime.GOMAXPROCS(0), 2), maxLoaders)
+	// Each connection copies one lane. When all are done, they share out the keys.
 	var copying sync.WaitGroup
-	var nextKeys atomic.Int64
-	copying.Add(loaders)
+	var next atomic.Int64
+	copying.Add(len(load.Lanes))
 	group, ctx := errgroup.WithContext(ctx)
-	for loader := range loaders {
+	for lane := range max(len(load.Lanes), 1) {
 		group.Go(func() (err error) {
-			conn, done := first, sync.OnceFunc(copying.Done)
-			defer done()
-			if loader > 0 {
-				if conn, err = w.connectLoader(ctx); err != nil {
+			conn := first
+			if lane > 0 {
+				if conn, err = w.connectLoader(ctx); err == nil {
+					defer postgres.Close(conn)
+				}
+			}
+			if lane < len(load.Lanes) {
+				if err == nil {
+					err = w.copyLane(ctx, conn, load.Lanes[lane], shadows, load.Stamp.Commit)
+				}
+				if copying.Done(); err != nil {
 					return err
 				}
-				defer postgres.Close(conn)
 			}
-			if err := copyFrames(ctx, conn, load.Frames, byID); err != nil {
-				return err
-			}
-			done()
 			copying.Wait()
-			for i := nextKeys.Add(1) - 1; i < int64(len(shadows)); i = nextKeys.Add(1) - 1 {
-				if err := shadows[i].buildKeys(ctx, conn); err != nil {
-					return writeError(shadows[i].table, err)
-				}
+			for i := next.Add(1) - 1; i < int64(len(load.Tables)) && err == nil; i = next.Add(1) - 1 {
+				err = shadows[load.Tables[i].Table.Id].buildKeys(ctx, conn, load.Tables[i].Resume)
 			}
-			return nil
+			return postgres.Classify(err)
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.shadows = shadows
+	return nil
 }
 
 func (w *writer) connectLoader(ctx context.Context) (*pgx.Conn, error) {
@@ -79,36 +84,51 @@ func (w *writer) connectLoader(ctx context.Context) (*pgx.Conn, error) {
 	return conn, nil
 }
 
-// copyFrames keeps one COPY going for as long as the frames that it gets are of the same table.
-func copyFrames(ctx context.Context, conn *pgx.Conn, frames <-chan *event.Frame, shadows map[uint32]shadow) error {
-	receive := func() *event.Frame {
+const storeRangeSQL = `
+INSERT INTO tailrace.loads (pipeline, table_id, version, since, shadow, first_page, end_page)
+SELECT pipeline, $3, $4, $5::text::pg_lsn, $6::text::regclass, $7, $8 FROM tailrace.position WHERE pipeline = $1 AND epoch = $2`
+
+// copyLane commits each whole of a lane together with the record of its pages.
+func (w *writer) copyLane(ctx context.Context, conn *pgx.Conn, lane <-chan apply.LoadStep, shadows map[uint32]*shadow, position event.LSN) error {
+	receive := func() (step apply.LoadStep) {
 		select {
-		case frame := <-frames:
-			return frame
+		case step = <-lane:
 		case <-ctx.Done():
-			return nil
 		}
+		return step
 	}
-	for frame := receive(); frame != nil; {
-		into, encoder := shadows[frame.TableId], copyEncoder{encoding: frame.Encoding}
-		pending := true
-		err := copyIn(ctx, conn.PgConn(), into.name, into.table, frame.Encoding, func(dst []byte) ([]byte, bool) {
-			if !pending {
-				if frame = receive(); frame == nil || frame.TableId != into.table.Id {
-					return dst, false
+	for step := receive(); step.TableID != 0; step = receive() {
+		into := shadows[step.TableID]
+		err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+			if step.Rows != nil {
+				encoder, sent := copyEncoder{encoding: step.Rows.Encoding}, false
+				err := copyIn(ctx, conn.PgConn(), into.name, into.table, encoder.encoding, func(dst []byte) ([]byte, bool) {
+					if sent {
+						step = receive()
+					}
+					if sent = true; step.Rows == nil || step.TableID != into.table.Id {
+						return dst, false
+					}
+					return encoder.appendFrame(dst, step.Rows), true
+				})
+				if err != nil {
+					return err
 				}
 			}
-			pending = false
-			if frame.Encoding == event.Binary {
-				return append(dst, frame.Rows...), true
+			switch {
+			case step.TableID != into.table.Id:
+				return fault.Transient(errors.New("the load broke off"))
+			case step.Range == nil:
+				return nil
 			}
-			for row := range frame.LoadRows() {
-				dst = encoder.appendRow(dst, row)
+			tag, err := tx.Exec(ctx, storeRangeSQL, w.pipeline, w.epoch, into.table.Id, int64(into.table.Version), position.String(), into.name, step.Range.Start, step.Range.End)
+			if err == nil && tag.RowsAffected() != 1 {
+				return errFenced
 			}
-			return dst, true
+			return err
 		})
 		if err != nil {
-			return writeError(into.table, err)
+			return fmt.Errorf("loading table %s: %w", event.NameOf(into.table), postgres.Classify(err))
 		}
 	}
 	return context.Cause(ctx)

@@ -1,10 +1,6 @@
 package applypostgres
 
-import (
-	"encoding/binary"
-
-	"github.com/tailrace/tailrace/internal/event"
-)
+import "github.com/tailrace/tailrace/internal/event"
 
 // rowParams lays out a row's values as the parameters of a variant. It reuses its storage from row to row.
 type rowParams struct {
@@ -12,68 +8,45 @@ type rowParams struct {
 	unchanged        []byte
 }
 
-func (r *rowParams) of(v variant, identity []uint32, before, after event.Row) []event.Value {
+var null = event.Value{Kind: event.Null}
+
+func boolValue(b bool) event.Value {
+	if b {
+		return event.Value{Data: boolBytes[1:]}
+	}
+	return event.Value{Data: boolBytes[:1]}
+}
+
+var boolBytes = []byte{0, 1}
+
+// of returns the parameters for one row. before may be nil if after is whole.
+func (r *rowParams) of(t *targetTable, v variant, before, after event.Row, extra ...event.Value) []event.Value {
 	r.values = r.values[:0]
-	if v.action != insertRows {
-		r.old = before.Values(r.old)
-		for _, column := range identity {
-			r.values = append(r.values, r.old[column])
+	if v.needsIdentity() {
+		if before != nil {
+			r.old = before.Values(r.old)
+		}
+		for _, column := range t.identity {
+			if before == nil {
+				r.values = append(r.values, null)
+			} else {
+				r.values = append(r.values, r.old[column])
+			}
 		}
 	}
 	if v.action == deleteRows {
 		return r.values
 	}
-	r.new, r.unchanged = after.Values(r.new), r.unchanged[:0]
-	if !v.partial {
-		r.values = append(r.values, r.new...)
-		return r.values
-	}
-	for _, value := range r.new {
-		flag := byte(0)
-		if value.Kind == event.Unchanged {
-			value.Kind, flag = event.Null, 1
+	if r.new = after.Values(r.new); v.partial {
+		r.unchanged = append(r.unchanged[:0], make([]byte, len(r.new))...)
+		mask := null
+		for i, value := range r.new {
+			if value.Kind == event.Unchanged {
+				r.new[i], r.unchanged[i], mask = null, 1, event.Value{Data: r.unchanged}
+			}
 		}
-		r.values, r.unchanged = append(r.values, value), append(r.unchanged, flag)
+		r.new = append(r.new, mask)
 	}
-	r.values = append(r.values, event.Value{Data: r.unchanged})
+	r.values = append(append(r.values, r.new...), extra...)
 	return r.values
-}
-
-// arrayParams builds one array in PostgreSQL's binary form for each parameter of a statement.
-// An element is laid out as a value of a row is.
-type arrayParams struct {
-	arrays     [][]byte
-	rows, size int
-}
-
-// arrayLengthAt is where an array's header has its length: after the dimension count, the NULL flag and the type.
-const arrayLengthAt = 12
-
-func (a *arrayParams) reset(s *statement) {
-	a.rows, a.size = 0, 0
-	for len(a.arrays) < len(s.types) {
-		a.arrays = append(a.arrays, nil)
-	}
-	for i, element := range s.elementTypes {
-		a.arrays[i] = a.arrays[i][:0]
-		for _, field := range [...]uint32{1, 1, element, 0, 1} {
-			a.arrays[i] = binary.BigEndian.AppendUint32(a.arrays[i], field)
-		}
-	}
-}
-
-func (a *arrayParams) add(values []event.Value) {
-	for i, value := range values {
-		a.arrays[i] = event.AppendValue(a.arrays[i], value)
-		a.size += len(value.Data)
-	}
-	a.rows++
-}
-
-func (a *arrayParams) finish(s *statement) [][]byte {
-	arrays := a.arrays[:len(s.types)]
-	for _, array := range arrays {
-		binary.BigEndian.PutUint32(array[arrayLengthAt:], uint32(a.rows))
-	}
-	return arrays
 }

@@ -2,7 +2,6 @@ package applypostgres
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -49,22 +48,18 @@ type pipeline struct {
 	err       error
 }
 
-var binaryFormat = []int16{pgtype.BinaryFormatCode}
-
 // startPipeline begins a transaction if none is open. The caller must call finish.
 func (w *writer) startPipeline(ctx context.Context) *pipeline {
 	p := &pipeline{w: w, wire: w.conn.PgConn().StartPipeline(ctx)}
 	if w.statements == nil || len(w.statements) > maxPrepared {
-		for _, name := range w.statements {
-			p.wire.SendDeallocate(name)
-			p.expected = append(p.expected, expectation{rows: anyCount})
-		}
+		p.sendOnce(nil, `DO $$ DECLARE s text; BEGIN
+			FOR s IN SELECT name FROM pg_prepared_statements WHERE name LIKE 'tailrace%' LOOP EXECUTE format('DEALLOCATE %I', s); END LOOP; END $$`)
 		w.statements = make(statementCache)
 	}
 	if !w.inTransaction {
 		w.inTransaction = true
 		p.sendText("BEGIN")
-		if !w.replica {
+		if w.triggers != triggersOff {
 			p.sendText("SET CONSTRAINTS ALL DEFERRED")
 		}
 	}
@@ -80,7 +75,7 @@ func (p *pipeline) send(s *statement, params [][]byte, expected expectation) {
 		p.wire.SendPrepare(name, s.sql, s.types)
 		p.expected = append(p.expected, expectation{table: expected.table, rows: anyCount})
 	}
-	p.wire.SendQueryPrepared(name, params, binaryFormat, nil)
+	p.wire.SendQueryPrepared(name, params, postgres.BinaryParameters, nil)
 	p.expected = append(p.expected, expected)
 	for _, param := range params {
 		p.unflushed += len(param) + 8
@@ -88,6 +83,12 @@ func (p *pipeline) send(s *statement, params [][]byte, expected expectation) {
 	if p.unflushed >= flushSize && p.err == nil {
 		p.err, p.unflushed = p.wire.Flush(), 0
 	}
+}
+
+// sendOnce queues a statement that is not worth preparing.
+func (p *pipeline) sendOnce(table *event.Table, sql string) {
+	p.wire.SendQueryParams(sql, nil, nil, nil, nil)
+	p.expected = append(p.expected, expectation{table, anyCount})
 }
 
 func (p *pipeline) sendText(sql string, args ...string) {
@@ -125,19 +126,34 @@ func (p *pipeline) check(expected expectation) error {
 		return err
 	case expected.rows != anyCount && tag.RowsAffected() != int64(expected.rows):
 		return fault.New("table %s has %d of the %d rows that the source changed, so something else has written to it",
-			event.NameOf(expected.table), tag.RowsAffected(), expected.rows).WithFix("%s", reloadFix(expected.table))
+			event.NameOf(expected.table), tag.RowsAffected(), expected.rows).WithFix("%s", resyncFix(expected.table))
 	}
 	return nil
 }
 
-func writeError(table *event.Table, err error) error {
-	err = fmt.Errorf("writing table %s: %w", event.NameOf(table), postgres.Classify(err))
-	if postgres.HasCode(err, codeUnique) {
-		return fault.New("%w", err).WithFix("remove the row that is in the way, or %s", reloadFix(table))
+// expect returns what a statement for so many rows of the table must find.
+func (t *targetTable) expect(rows int) expectation {
+	if t.cascades || event.Lenient(t.Table) {
+		rows = anyCount
 	}
-	return err
+	return expectation{t.Table, rows}
 }
 
-func reloadFix(table *event.Table) string {
-	return "rename or drop " + quotedName(table) + " in the target, and it is loaded again"
+// freePlanner lifts, or restores, the session's preference for index loops and plans that are made once.
+func (p *pipeline) freePlanner(free bool) {
+	const sql = `SELECT set_config('plan_cache_mode', $2, true), set_config('enable_seqscan', $1, true), set_config('enable_hashjoin', $1, true)`
+	if free {
+		p.sendText(sql, "on", "force_custom_plan")
+	} else {
+		p.sendText(sql, "off", "force_generic_plan")
+	}
+}
+
+// withFreePlanner frees the planner, if needed, for the statements that send queues.
+func (p *pipeline) withFreePlanner(needed bool, send func()) {
+	if needed {
+		p.freePlanner(true)
+		defer p.freePlanner(false)
+	}
+	send()
 }

@@ -1,174 +1,144 @@
 package applypostgres
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
-	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-const maxNameBytes = 63
-
-// shadow is a table that a load fills out of sight. It lies in the table's own schema,
-// so that it gets that schema's default privileges.
+// shadow is a table that a load fills out of sight.
 type shadow struct {
 	table *event.Table
 	// name is quoted SQL.
 	name string
-	// becomesTable says that the target has no such table, so the shadow is renamed instead of copied.
+	// becomesTable says that the target has no such table, so the shadow gets its keys and is renamed instead of
+	// copied. It then lies in the table's own schema, and so has that schema's default privileges.
 	becomesTable bool
 }
 
 func (w *writer) shadowPrefix() string { return "_tailrace_load" + hashSuffix(w.pipeline) + "_" }
 
-// dropLeftoverShadows drops shadows one at a time, since a transaction can lock only so many tables.
-func (w *writer) dropLeftoverShadows(ctx context.Context) error {
-	rows, _ := w.conn.Query(ctx, `SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' AND relname BETWEEN $1::text::name AND ($1 || '~')::name`, w.shadowPrefix())
-	names, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	for i := 0; i < len(names) && err == nil; i++ {
-		_, err = w.conn.Exec(ctx, "DROP TABLE IF EXISTS "+names[i])
-	}
-	return err
+func (w *writer) shadowName(table *event.Table) string { return fmt.Sprint(w.shadowPrefix(), table.Id) }
+
+// findShadows returns the schema of each of the pipeline's shadows, by its name.
+func (w *writer) findShadows(ctx context.Context, conn *pgx.Conn) (map[string]string, error) {
+	rows, _ := conn.Query(ctx, `SELECT relname, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE relkind = 'r' AND relname BETWEEN $1::text::name AND ($1 || '~')::name`, w.shadowPrefix())
+	found := make(map[string]string)
+	var name, schema string
+	_, err := pgx.ForEachRow(rows, []any{&name, &schema}, func() error {
+		found[name] = schema
+		return nil
+	})
+	return found, err
 }
 
-func (w *writer) createShadows(ctx context.Context, conn *pgx.Conn, tables []*event.Table) ([]shadow, error) {
-	shapes, err := readShapes(ctx, conn, tables)
+// dropShadows drops the shadows but those kept, one at a time, since a transaction can lock only so many tables.
+func (w *writer) dropShadows(ctx context.Context, conn *pgx.Conn, found map[string]string, kept map[string]bool) error {
+	for name, schema := range found {
+		if kept[name] {
+			continue
+		}
+		if _, err := conn.Exec(ctx, w.dropShadowSQL(postgres.QuoteIdentifier(schema, name))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *writer) forgetShadowSQL(name string) string {
+	return "DELETE FROM tailrace.loads WHERE shadow = to_regclass(" + postgres.QuoteLiteral(name) + ")"
+}
+
+func (w *writer) dropShadowSQL(name string) string {
+	return w.forgetShadowSQL(name) + "; DROP TABLE IF EXISTS " + name
+}
+
+func (w *writer) createShadows(ctx context.Context, conn *pgx.Conn, loads []apply.TableLoad) (map[uint32]*shadow, error) {
+	found, err := w.findShadows(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	rows, _ := conn.Query(ctx, "SELECT nspname FROM pg_namespace")
-	schemas, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	resumed := make(map[string]bool)
+	for _, load := range loads {
+		resumed[w.shadowName(load.Table)] = load.Resume
+	}
+	if err := w.dropShadows(ctx, conn, found, resumed); err != nil {
+		return nil, err
+	}
+	shapes, err := readShapes(ctx, conn, tablesOf(loads))
 	if err != nil {
 		return nil, err
 	}
-	shadows := make([]shadow, len(tables))
-	for i, table := range tables {
-		name := fmt.Sprintf("%s%d_%d", w.shadowPrefix(), w.epoch, table.Id)
-		s := shadow{table: table, name: postgres.QuoteIdentifier(table.Schema, name), becomesTable: shapes[i] == nil}
-		sql := "DROP TABLE IF EXISTS " + s.name + "; " + s.createSQL()
-		if !slices.Contains(schemas, table.Schema) {
-			sql, schemas = "CREATE SCHEMA IF NOT EXISTS "+postgres.QuoteIdentifier(table.Schema)+"; "+sql, append(schemas, table.Schema)
+	var missing []*event.Table
+	for i, load := range loads {
+		if shapes[i] == nil {
+			missing = append(missing, load.Table)
 		}
-		if _, err := conn.Exec(ctx, sql); err != nil {
-			return nil, fmt.Errorf("creating table %s: %w", event.NameOf(table), err)
+	}
+	if err := (&provider{conn: conn}).provide(ctx, loads, missing); err != nil {
+		return nil, err
+	}
+
+	shadows := make(map[uint32]*shadow, len(loads))
+	var statements []string
+	for i, load := range loads {
+		s, name, schema := &shadow{table: load.Table}, w.shadowName(load.Table), "tailrace"
+		if s.becomesTable = shapes[i] == nil && !event.Appends(load.Table); s.becomesTable {
+			schema = load.Table.Schema
 		}
-		shadows[i] = s
-		w.mu.Lock()
-		w.shadows[event.NameOf(table)] = s
-		w.mu.Unlock()
+		s.name, shadows[load.Table.Id] = postgres.QuoteIdentifier(schema, name), s
+		switch {
+		case !load.Resume:
+			statements = append(statements, createTableSQL(s.name, load.Table, false))
+		case found[name] == "":
+			return nil, fault.Transient(errors.New("the table of an interrupted load has been dropped"))
+		case found[name] != schema:
+			statements = append(statements, "ALTER TABLE "+postgres.QuoteIdentifier(found[name], name)+" SET SCHEMA "+postgres.QuoteIdentifier(schema))
+		}
+		const tablesPerTransaction = 50
+		if len(statements) == tablesPerTransaction || i == len(loads)-1 {
+			if _, err := conn.Exec(ctx, strings.Join(statements, "; ")); err != nil {
+				return nil, fmt.Errorf("creating tables: %w", err)
+			}
+			statements = nil
+		}
 	}
 	return shadows, nil
 }
 
-func (s shadow) createSQL() string {
-	columns, persistence := s.table.Columns, "UNLOGGED "
-	if s.becomesTable {
-		columns, persistence = slices.Concat(columns, s.table.GeneratedColumns), ""
-		slices.SortFunc(columns, func(a, b *pb.Column) int { return cmp.Compare(a.Number, b.Number) })
+// forget removes the rows with some keys. It compares how they print, since the shadow may have no index yet.
+func (s *shadow) forget(ctx context.Context, conn *pgx.Conn, keys *event.Frame) error {
+	set := postgres.NewKeySet(s.table, keys)
+	given := make([]string, len(s.table.Key))
+	for i := range given {
+		given[i] = fmt.Sprint("k", i)
 	}
-	definitions := make([]string, len(columns))
-	for i, column := range columns {
-		definitions[i] = postgres.QuoteIdentifier(column.Name) + " " + column.Type
-		if column.Collation != "" {
-			definitions[i] += " COLLATE " + column.Collation
-		}
-		if column.Expression != "" {
-			definitions[i] += " GENERATED ALWAYS AS (" + column.Expression + ") STORED"
-		}
-		if column.NotNull {
-			// Named, because PostgreSQL 18 would name the constraint after the shadow.
-			definitions[i] += " CONSTRAINT " + derivedName(column.Name, "_not_null") + " NOT NULL"
-		}
-	}
-	return "CREATE " + persistence + "TABLE " + s.name + " (" + strings.Join(definitions, ", ") + ")"
+	sql := "DELETE FROM " + s.name + " WHERE ROW(" + quotedList(event.KeyNames(s.table)) + ")::text IN (SELECT ROW(" + strings.Join(given, ", ") + ")::text FROM " + set.SQL + ")"
+	_, err := set.Query(ctx, conn.PgConn(), sql).Close()
+	return err
 }
 
 // buildKeys indexes a shadow that will become the table. Doing so after the rows are in is far quicker.
-func (s shadow) buildKeys(ctx context.Context, conn *pgx.Conn) error {
+func (s *shadow) buildKeys(ctx context.Context, conn *pgx.Conn, resumed bool) error {
 	if !s.becomesTable {
-		return nil
-	}
-	create := func(suffix string, sql func(name string) string) error {
-		_, err := conn.Exec(ctx, sql(derivedName(s.table.Name, suffix)))
-		if postgres.HasCode(err, codeDuplicateName, codeUnique) {
-			_, err = conn.Exec(ctx, sql(derivedName(s.table.Name, hashSuffix(s.name)+suffix)))
-		}
+		_, err := conn.Exec(ctx, "ANALYZE "+s.name) // It will be joined with the table.
 		return err
 	}
-	primary, key := s.table.PrimaryKey, keyNames(s.table)
-	if len(primary) > 0 {
-		deferrable := ""
-		if s.table.PrimaryKeyDeferrable {
-			deferrable = " DEFERRABLE INITIALLY DEFERRED"
-		}
-		err := create("_pkey", func(name string) string {
-			return "ALTER TABLE " + s.name + " ADD CONSTRAINT " + name + " PRIMARY KEY (" + quotedList(primary) + ")" + deferrable
-		})
-		if err != nil {
+	var has *shape
+	if resumed {
+		if err := conn.QueryRow(ctx, shapesSQL, []string{s.name}).Scan(&has); err != nil {
 			return err
 		}
 	}
-	if len(key) == 0 || slices.Equal(key, primary) {
-		return nil
-	}
-	return create("_key", func(name string) string {
-		return "CREATE UNIQUE INDEX " + name + " ON " + s.name + " (" + quotedList(key) + ")"
-	})
-}
-
-// derivedName returns base and suffix as a quoted name, shortened with a hash if it is too long.
-func derivedName(base, suffix string) string {
-	if len(base)+len(suffix) > maxNameBytes {
-		suffix = hashSuffix(base) + suffix
-		base = strings.ToValidUTF8(base[:maxNameBytes-len(suffix)], "")
-	}
-	return postgres.QuoteIdentifier(base + suffix)
-}
-
-func hashSuffix(text string) string { return fmt.Sprintf("_%08x", uint32(event.Hash([]byte(text)))) }
-
-// activate makes each shadow the table's contents. An existing table keeps its views, grants and policies,
-// and its readers see the old rows until the commit.
-func (w *writer) activate(ctx context.Context, loads []apply.TableLoad) error {
-	if err := w.startPipeline(ctx).finish(); err != nil {
-		return err
-	}
-	clear(w.tables)
-	for _, load := range loads {
-		w.mu.Lock()
-		s := w.shadows[event.NameOf(load.Table)]
-		w.mu.Unlock()
-		if err := w.activateShadow(ctx, s, load.Previous != nil); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *writer) activateShadow(ctx context.Context, s shadow, ours bool) error {
-	name, columns := quotedName(s.table), columnList(s.table)
-	sql := "ALTER TABLE " + s.name + " RENAME TO " + postgres.QuoteIdentifier(s.table.Name)
-	if !s.becomesTable {
-		if err := w.learnTables(ctx, []*apply.TableChanges{{Table: s.table}}); err != nil {
-			return err
-		}
-		sql = "INSERT INTO " + name + " (" + columns + ") OVERRIDING SYSTEM VALUE SELECT " + columns + " FROM " + s.name + "; DROP TABLE " + s.name
-		if ours {
-			sql = "DELETE FROM " + w.tables[s.table].only + "; " + sql
-		} else if err := w.checkUnclaimed(ctx, w.conn, s.table); err != nil {
-			return err
-		}
-	}
-	if _, err := w.conn.Exec(ctx, sql); err != nil {
-		return writeError(s.table, err)
-	}
-	return nil
+	_, err := addKeys(ctx, conn, s.table, missingKeys(s.name, s.table, has))
+	return err
 }

@@ -23,12 +23,17 @@ const (
 	rekeyRows
 	// replaceRows deletes all its rows before it inserts them again, so they may trade keys and unique values.
 	replaceRows
+	// upsertRows puts each row under its key, whatever is there.
+	upsertRows
+	// appendRows adds entries to a table in append mode.
+	appendRows
 )
 
 // variant identifies one of a table's statements.
 //
-// Its parameters are the old row's identity (k0, k1, …) unless it inserts, then the new row (v0, v1, …) unless it
-// deletes, then, if partial, a byte for each column that is 1 where the value is unchanged.
+// Its parameters are the old row's identity (k0, k1, …) if it needs that, then the new row (v0, v1, …) unless it
+// deletes, then if partial a byte for each column that is 1 where the value is unchanged (NULL if none is),
+// then those of extraInputs.
 type variant struct {
 	action   action
 	encoding event.Encoding
@@ -37,28 +42,33 @@ type variant struct {
 	set bool
 }
 
-// identity returns the columns by which a row is found.
-func (t *targetTable) identity() []uint32 {
-	if len(t.Key) > 0 {
-		return t.Key
+func (v variant) needsIdentity() bool {
+	return v.action != insertRows && (v.partial || v.action != upsertRows && v.action != appendRows)
+}
+
+type input struct {
+	name string
+	oid  uint32
+}
+
+func (t *targetTable) extraInputs(v variant) []input {
+	switch {
+	case v.action == appendRows:
+		return []input{{"operation", pgtype.TextOID}, {"position", pgtype.TextOID}, {"sequence", pgtype.Int8OID}, {"committed_at", pgtype.TimestamptzOID}}
+	case v.action == upsertRows:
+		return []input{{"deleted", pgtype.BoolOID}, {"age", pgtype.Int4OID}}
+	case v.action == insertRows && event.MarksDeletes(t.Table):
+		return []input{{"deleted", pgtype.BoolOID}}
 	}
-	all := make([]uint32, len(t.Columns))
-	for i := range all {
-		all[i] = uint32(i)
-	}
-	return all
+	return nil
 }
 
 // updateAction returns how to write an update of a keyed row, alone or as one of a set.
 func (t *targetTable) updateAction(moved, set bool) action {
-	frozenOutsideKey := false
-	for column := range t.frozen {
-		frozenOutsideKey = frozenOutsideKey || !slices.Contains(t.Key, uint32(column))
-	}
 	switch {
-	case set && (moved || t.contested):
+	case set && moved:
 		return replaceRows
-	case !moved && !frozenOutsideKey && len(t.Columns) > len(t.Key):
+	case !moved && len(t.Columns) > len(t.Key) && !t.frozenOutsideKey():
 		return updateRows
 	case len(t.frozen) == 0:
 		return rekeyRows
@@ -68,130 +78,140 @@ func (t *targetTable) updateAction(moved, set bool) action {
 }
 
 func (t *targetTable) statement(v variant) *statement {
-	s := t.statements[v]
-	if s == nil {
-		s = t.build(v)
-		t.statements[v] = s
+	if s := t.statements[v]; s != nil {
+		return s
 	}
+	var inputs []input
+	if v.needsIdentity() {
+		for i, column := range t.identity {
+			inputs = append(inputs, input{fmt.Sprint("k", i), postgres.ParameterType(t.Columns[column], v.encoding)})
+		}
+	}
+	for i := 0; i < len(t.Columns) && v.action != deleteRows; i++ {
+		inputs = append(inputs, input{fmt.Sprint("v", i), postgres.ParameterType(t.Columns[i], v.encoding)})
+	}
+	if v.partial {
+		inputs = append(inputs, input{"unchanged", pgtype.ByteaOID})
+	}
+	s := new(statement)
+	var outputs []string
+	for i, in := range append(inputs, t.extraInputs(v)...) {
+		param, oid := fmt.Sprint("$", i+1), in.oid
+		if v.set {
+			param, s.elementTypes = "unnest("+param+")", append(s.elementTypes, oid)
+			oid, _ = event.BinaryArrayType(oid)
+		}
+		s.types, outputs = append(s.types, oid), append(outputs, param+" AS "+in.name)
+	}
+	s.sql, t.statements[v] = t.sql(v, "(SELECT "+strings.Join(outputs, ", ")+")"), s
 	return s
 }
 
-func (t *targetTable) build(v variant) *statement {
-	s := new(statement)
-	var inputs []string
-	input := func(name string, valueType uint32) {
-		param := fmt.Sprintf("$%d", len(s.types)+1)
-		if v.set {
-			s.elementTypes = append(s.elementTypes, valueType)
-			valueType, _ = event.BinaryArrayType(valueType)
-			param = "unnest(" + param + ")"
-		}
-		s.types, inputs = append(s.types, valueType), append(inputs, param+" AS "+name)
-	}
-	if v.action != insertRows {
-		for i, column := range t.identity() {
-			input(fmt.Sprintf("k%d", i), t.valueType(int(column), v.encoding))
-		}
-	}
+// sql returns a variant's statement, given the query that supplies its inputs.
+func (t *targetTable) sql(v variant, source string) string {
 	var values, assignments []string
-	if v.action != deleteRows {
-		for i, column := range t.Columns {
-			input(fmt.Sprintf("v%d", i), t.valueType(i, v.encoding))
-			value := fmt.Sprintf("s.v%d::%s", i, column.UnmodifiedType)
-			if v.partial {
-				value = fmt.Sprintf("CASE WHEN get_byte(s.unchanged, %d) = 1 THEN t.%s ELSE %s END", i, t.column(i), value)
-			}
-			values = append(values, value)
-			if v.action != updateRows || !slices.Contains(t.Key, uint32(i)) {
-				assignments = append(assignments, t.column(i)+" = "+value)
-			}
+	for i, column := range t.Columns {
+		value := fmt.Sprintf("s.v%d::%s", i, column.UnmodifiedType)
+		if v.partial {
+			value = fmt.Sprintf("CASE WHEN get_byte(s.unchanged, %d) = 1 THEN t.%s ELSE %s END", i, t.column(i), value)
+		}
+		values = append(values, value)
+		if v.action != updateRows || !slices.Contains(t.Key, uint32(i)) {
+			assignments = append(assignments, t.column(i)+" = "+value)
 		}
 	}
-	if v.partial {
-		input("unchanged", pgtype.ByteaOID)
+	if event.MarksDeletes(t.Table) && v.action != upsertRows {
+		values, assignments = append(values, "s.deleted"), append(assignments, deletedColumn+" = s.deleted")
 	}
-
-	source := "(SELECT " + strings.Join(inputs, ", ") + ")"
-	insertInto := func(columns ...string) string {
-		return "INSERT INTO " + quotedName(t.Table) + " (" + strings.Join(columns, ", ") + ") OVERRIDING SYSTEM VALUE "
-	}
-	switch {
+	switch from := source + " AS s"; {
 	case v.action == insertRows:
-		s.sql = insertInto(columnList(t.Table)) + "SELECT " + strings.Join(values, ", ") + " FROM " + source + " AS s"
+		return t.insertInto(writtenColumns(t.Table)) + "SELECT " + strings.Join(values, ", ") + " FROM " + from
+	case v.action == appendRows:
+		if v.partial {
+			from += " LEFT JOIN LATERAL (SELECT * FROM " + t.only + " AS t WHERE s.unchanged IS NOT NULL AND " + t.keyMatch() +
+				" ORDER BY " + latestFirst("t") + " LIMIT 1) AS t ON true WHERE s.unchanged IS NULL OR " + t.live("t")
+		}
+		return t.insertInto(writtenColumns(t.Table)) + "SELECT " + strings.Join(values, ", ") +
+			", s.operation, s.position::pg_lsn, s.sequence, s.committed_at, " + runSQL() + " FROM " + from
+	case v.action == upsertRows:
+		return t.upsertSQL(v, from, values)
 	case len(t.Key) == 0:
-		s.sql = t.deleteKeylessSQL(source, v.set)
+		return t.deleteKeylessSQL(source, v.set)
 	case v.action == deleteRows:
-		s.sql = "DELETE FROM " + t.only + " AS t USING " + source + " AS s WHERE " + t.keyMatch()
+		return "DELETE FROM " + t.only + " AS t USING " + from + " WHERE " + t.keyMatch()
 	case v.action == replaceRows:
 		for _, column := range t.extra {
 			values = append(values, "t."+column)
 		}
 		// Counting makes the deletion run to its end before the first row is inserted.
-		s.sql = "WITH gone AS (DELETE FROM " + t.only + " AS t USING " + source + " AS s WHERE " + t.keyMatch() +
-			" RETURNING " + strings.Join(values, ", ") + ") " + insertInto(append([]string{columnList(t.Table)}, t.extra...)...) +
+		return "WITH gone AS (DELETE FROM " + t.only + " AS t USING " + from + " WHERE " + t.keyMatch() +
+			" RETURNING " + strings.Join(values, ", ") + ") " + t.insertInto(append([]string{writtenColumns(t.Table)}, t.extra...)...) +
 			"SELECT * FROM gone WHERE (SELECT count(*) FROM gone) > 0"
 	default:
-		s.sql = "UPDATE " + t.only + " AS t SET " + strings.Join(assignments, ", ") + " FROM " + source + " AS s WHERE " + t.keyMatch()
+		return "UPDATE " + t.only + " AS t SET " + strings.Join(assignments, ", ") + " FROM " + from + " WHERE " + t.keyMatch()
 	}
-	return s
 }
 
-// valueType returns the type of a column's parameter. Text values travel as text, and the statement casts them.
-func (t *targetTable) valueType(column int, encoding event.Encoding) uint32 {
-	if encoding == event.Binary {
-		return t.Columns[column].ValueTypeOid
+// upsertSQL is one statement, so that every row takes its unchanged values from the table as it was.
+// Keys that differ only in spelling are told to be one by the column's own ordering.
+func (t *targetTable) upsertSQL(v variant, from string, values []string) string {
+	var outputs, key, assignments []string
+	for i, value := range values {
+		outputs = append(outputs, value+" AS "+t.column(i))
+		if !t.frozen[i] {
+			assignments = append(assignments, t.column(i)+" = w."+t.column(i))
+		}
 	}
-	return pgtype.TextOID
+	for _, column := range t.Key {
+		key = append(key, fmt.Sprint(column+1))
+	}
+	removes := !event.Retains(t.Table)
+	if v.partial {
+		from += " LEFT JOIN " + t.only + " AS t ON " + t.keyMatch() + " WHERE s.unchanged IS NULL OR t.ctid IS NOT NULL"
+		if removes {
+			from += " OR s.deleted"
+		}
+	}
+	sql := "WITH wanted AS MATERIALIZED (SELECT DISTINCT ON (" + strings.Join(key, ", ") + ") " + strings.Join(outputs, ", ") + ", s.deleted AS " + deletedColumn +
+		" FROM " + from + " ORDER BY " + strings.Join(key, ", ") + ", s.deleted, s.age)"
+	match, kept, inserted := t.sameKey("t", "w"), "true", t.columnsOf("w")
+	switch {
+	case removes:
+		kept = "NOT w." + deletedColumn
+		sql += ", gone AS (DELETE FROM " + t.only + " AS t USING wanted AS w WHERE w." + deletedColumn + " AND " + match + ")"
+	case event.MarksDeletes(t.Table):
+		assignments, inserted = append(assignments, deletedColumn+" = w."+deletedColumn), inserted+", w."+deletedColumn
+	}
+	if len(assignments) > 0 {
+		sql += ", updated AS (UPDATE " + t.only + " AS t SET " + strings.Join(assignments, ", ") + " FROM wanted AS w WHERE " + kept + " AND " + match + ")"
+	}
+	return sql + " " + t.insertInto(writtenColumns(t.Table)) + "SELECT " + inserted + " FROM wanted AS w WHERE " + kept +
+		" AND NOT EXISTS (SELECT FROM " + t.only + " AS t WHERE " + match + ")"
+}
+
+func (t *targetTable) insertInto(columns ...string) string {
+	return "INSERT INTO " + quotedName(t.Table) + " (" + strings.Join(columns, ", ") + ") OVERRIDING SYSTEM VALUE "
 }
 
 func (t *targetTable) column(i int) string { return postgres.QuoteIdentifier(t.Columns[i].Name) }
 
+// keyMatch finds the row t that has the identity in s. A key that the source does not enforce is not enough for that.
 func (t *targetTable) keyMatch() string {
-	conditions := make([]string, len(t.Key))
+	identity := t.identity
+	given := func(column uint32) string {
+		return fmt.Sprintf("s.k%d::%s", slices.Index(identity, column), t.Columns[column].UnmodifiedType)
+	}
+	var conditions, all []string
 	for i, column := range t.Key {
-		conditions[i] = fmt.Sprintf("t.%s %s s.k%d::%s", t.column(int(column)), t.equals[i], i, t.Columns[column].UnmodifiedType)
+		conditions = append(conditions, "t."+t.column(int(column))+" "+t.equals[i]+" "+given(column))
+	}
+	if t.KeyUnenforced {
+		for _, column := range identity {
+			all = append(all, given(column))
+		}
+		conditions = append(conditions, "ROW("+t.columnsOf("t")+")::text = ROW("+strings.Join(all, ", ")+")::text")
 	}
 	return strings.Join(conditions, " AND ")
-}
-
-// cheapTypes are quick to compare and hash. Each comes with a value to stand in for NULL.
-var cheapTypes = map[string]string{
-	"smallint": "0", "integer": "0", "bigint": "0", "text": "''", "character varying": "''",
-	"uuid": "'00000000-0000-0000-0000-000000000000'", "date": "'epoch'",
-	"timestamp without time zone": "'epoch'", "timestamp with time zone": "'epoch'",
-}
-
-// deleteKeylessSQL removes one copy of each given row. Rows are matched by how they print, because a type may have
-// no equality, or one that holds between different values. The cheap columns narrow the search first.
-func (t *targetTable) deleteKeylessSQL(source string, set bool) string {
-	var stored, given []string
-	storedCheap, givenCheap := []string{"0"}, []string{"0"}
-	for i, column := range t.Columns {
-		have, want := "t."+t.column(i), fmt.Sprintf("s.k%d::%s", i, column.UnmodifiedType)
-		stored, given = append(stored, have), append(given, want)
-		if zero, cheap := cheapTypes[column.UnmodifiedType]; cheap {
-			if !column.NotNull {
-				have, want = "coalesce("+have+", "+zero+")", "coalesce("+want+", "+zero+")"
-			}
-			storedCheap, givenCheap = append(storedCheap, have), append(givenCheap, want)
-		}
-	}
-	list := func(items []string) string { return strings.Join(items, ", ") }
-	storedImage, givenImage := "ROW("+list(stored)+")::text", "ROW("+list(given)+")::text"
-	narrowed := "(" + list(storedCheap) + ") IN (SELECT " + list(givenCheap) + " FROM s)"
-
-	doomed := "SELECT t.tableoid AS relation, t.ctid AS place FROM " + t.only + " AS t, s WHERE (" + list(storedCheap) + ") = (" +
-		list(givenCheap) + ") AND " + storedImage + " = " + givenImage + " LIMIT 1"
-	if set {
-		doomed = "SELECT relation, place FROM (SELECT relation, place, copies, row_number() OVER (PARTITION BY image) AS copy FROM " +
-			"(SELECT t.tableoid AS relation, t.ctid AS place, " + storedImage + " AS image FROM " + t.only + " AS t WHERE " + narrowed + " OFFSET 0) AS stored " +
-			"JOIN (SELECT " + givenImage + " AS image, count(*) AS copies FROM s GROUP BY 1) AS given USING (image)) AS found WHERE copy <= copies"
-	}
-	sql := "WITH s AS " + source + ", doomed AS (" + doomed + ") DELETE FROM " + t.only + " AS t WHERE t.ctid = ANY (ARRAY(SELECT place FROM doomed))"
-	if t.partitioned {
-		sql += " AND (t.tableoid, t.ctid) IN (SELECT relation, place FROM doomed)"
-	}
-	return sql
 }
 
 func columnList(table *event.Table) string {

@@ -36,6 +36,26 @@ CREATE TABLE tailrace.tables (
   relation    regclass,
   description jsonb NOT NULL,
   PRIMARY KEY (pipeline, schema_name, table_name)
+);
+CREATE TABLE tailrace.schema_changes (
+  id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  pipeline    text NOT NULL,
+  schema_name text NOT NULL,
+  table_name  text NOT NULL,
+  change      text NOT NULL,
+  detail      text NOT NULL,
+  lsn         pg_lsn NOT NULL,
+  applied_at  timestamptz NOT NULL DEFAULT now()
+);
+CREATE TABLE tailrace.loads (
+  shadow     regclass,
+  first_page bigint,
+  end_page   bigint NOT NULL,
+  pipeline   text NOT NULL,
+  table_id   bigint NOT NULL,
+  version    bigint NOT NULL,
+  since      pg_lsn NOT NULL,
+  PRIMARY KEY (shadow, first_page)
 )`
 
 // lockKey is the advisory lock that marks the connections of the pipeline's writer.
@@ -86,7 +106,30 @@ func (w *writer) readState(ctx context.Context) (state apply.State, err error) {
 	if err != nil {
 		return state, fmt.Errorf("reading tailrace.tables: %w", err)
 	}
-	return state, nil
+	state.Shadows, err = w.readShadows(ctx)
+	return state, err
+}
+
+func (w *writer) readShadows(ctx context.Context) ([]*pb.Shadow, error) {
+	// Each run of pages that touch comes as its first page and its end.
+	rows, _ := w.conn.Query(ctx, `
+		SELECT table_id, min(version), min(since) - '0/0',
+		       array_agg(first_page ORDER BY first_page) FILTER (WHERE starts), array_agg(end_page ORDER BY first_page) FILTER (WHERE ends)
+		FROM (SELECT *, first_page IS DISTINCT FROM lag(end_page) OVER w AS starts, end_page IS DISTINCT FROM lead(first_page) OVER w AS ends
+		      FROM tailrace.loads WHERE pipeline = $1 AND EXISTS (SELECT FROM pg_class WHERE oid = shadow)
+		      WINDOW w AS (PARTITION BY shadow ORDER BY first_page)) AS ranges
+		GROUP BY table_id ORDER BY table_id`, w.pipeline)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (*pb.Shadow, error) {
+		s := new(pb.Shadow)
+		var version int64
+		var starts, ends []uint32
+		err := row.Scan(&s.TableId, &version, &s.Since, &starts, &ends)
+		s.Version = uint64(version)
+		for i, start := range starts {
+			s.Ranges = append(s.Ranges, &pb.PageRange{Start: start, End: ends[i]})
+		}
+		return s, err
+	})
 }
 
 func (w *writer) Claim(ctx context.Context, membership *pb.Membership) (apply.State, error) {
@@ -98,15 +141,26 @@ func (w *writer) Claim(ctx context.Context, membership *pb.Membership) (apply.St
 		return apply.State{}, fault.New("creating the bookkeeping: %w", err).
 			WithFix("grant the target's role CREATE on the database, or make it the owner of a schema named tailrace")
 	}
-	if err == nil {
-		err = w.dropLeftoverShadows(ctx)
-	}
 	if err != nil {
 		return apply.State{}, fmt.Errorf("claiming the target: %w", postgres.Classify(err))
 	}
 	state, err := w.State(ctx)
+	if err != nil {
+		return state, err
+	}
 	w.position = state.Position
-	return state, err
+	for _, stored := range state.Tables {
+		w.described[stored.Table.Id] = stored.Table
+	}
+	resumable := make(map[string]bool)
+	for _, s := range state.Shadows {
+		resumable[w.shadowName(&event.Table{Id: s.TableId})] = true
+	}
+	found, err := w.findShadows(ctx, w.conn)
+	if err == nil {
+		err = w.dropShadows(ctx, w.conn, found, resumable)
+	}
+	return state, postgres.Classify(err)
 }
 
 func (w *writer) claim(ctx context.Context, tx pgx.Tx, membership *pb.Membership) error {
@@ -160,6 +214,8 @@ ON CONFLICT (pipeline, schema_name, table_name) DO UPDATE
 SET state = excluded.state, description = excluded.description,
     relation = CASE WHEN excluded.state = 'streaming' THEN excluded.relation ELSE tables.relation END`
 
+const logChangeSQL = `INSERT INTO tailrace.schema_changes (pipeline, schema_name, table_name, change, detail, lsn) VALUES ($1, $2, $3, $4, $5, $6::pg_lsn)`
+
 func (w *writer) Commit(ctx context.Context, checkpoint apply.Checkpoint) error {
 	descriptions := make([]string, len(checkpoint.Tables))
 	for i, state := range checkpoint.Tables {
@@ -175,6 +231,12 @@ func (w *writer) Commit(ctx context.Context, checkpoint apply.Checkpoint) error 
 	}
 
 	p := w.startPipeline(ctx)
+	for _, name := range checkpoint.Forgotten {
+		p.sendText("DELETE FROM tailrace.tables WHERE (pipeline, schema_name, table_name) = ($1, $2, $3)", w.pipeline, name.Schema, name.Table)
+	}
+	for _, entry := range checkpoint.Log {
+		p.sendText(logChangeSQL, w.pipeline, entry.Table.Schema, entry.Table.Table, entry.Kind, entry.Detail, entry.Position.String())
+	}
 	for i, state := range checkpoint.Tables {
 		p.sendText(storeTableSQL, w.pipeline, state.Table.Schema, state.Table.Name, event.PhaseName(state.Phase), descriptions[i])
 	}
@@ -182,7 +244,7 @@ func (w *writer) Commit(ctx context.Context, checkpoint apply.Checkpoint) error 
 	p.sendText("COMMIT")
 	err := p.finish()
 	if postgres.HasCode(err, codeNotNull) {
-		return fault.Transient(errors.New("another writer has taken over the target"))
+		return errFenced
 	}
 	if err != nil {
 		return fmt.Errorf("committing: %w", err)

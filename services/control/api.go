@@ -83,3 +83,14 @@ func (a api) Wait(ctx context.Context, request *pb.WaitRequest) (*pb.WaitRespons
 	}
 	return &pb.WaitResponse{Position: position.String()}, nil
 }
+
+func (a api) Decide(ctx context.Context, request *pb.DecideRequest) (*pb.DecideResponse, error) {
+	if request.Decision.GetKind() == pb.Decision_KIND_UNSPECIFIED {
+		return nil, connect.NewError(connect.CodeInvalidArgument, errors.New("the decision needs a kind"))
+	}
+	tables, err := a.service.Decide(ctx, request.Decision, request.Target)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	return &pb.DecideResponse{Tables: tables}, nil
+}

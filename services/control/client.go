@@ -68,3 +68,11 @@ func Find(ctx context.Context, settings *config.Config, advertised string) (Clie
 	return nil, nil, fault.New("%w", ErrNotRunning).
 		WithFix("start it with tailrace run, or say where it runs with --data-dir or --control; tailrace run --once catches up without it")
 }
+
+// Refusal returns what the service said in turning a request down, or nil if err is anything else.
+func Refusal(err error) error {
+	if refusal, ok := errors.AsType[*connect.Error](err); ok && refusal.Code() == connect.CodeFailedPrecondition {
+		return errors.New(refusal.Message())
+	}
+	return nil
+}

@@ -173,7 +173,7 @@ func (b *board) direct(v *verdict, deployment string, now time.Time) {
 		agreed = agreed && belongs
 		settled = settled && (r.GetStateKnown() || r.GetFailure() != nil)
 		if belongs {
-			acked[v.members[name]] = r.AckedLsn
+			acked[v.members[name]] = min(r.AckedLsn, cmp.Or(r.HoldLsn, r.AckedLsn))
 		}
 		if r == nil || !b.targets[name].alive(now) || v.refusals[name] != nil {
 			continue

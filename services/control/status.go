@@ -25,6 +25,8 @@ const (
 	healthLost     = "lost"
 )
 
+var applyNames = map[bool]string{false: string(config.Collapsed), true: string(config.Ordered)}
+
 // Problems returns what in a status needs attention. A maxLag of zero allows any lag.
 func Problems(status *pb.StatusResponse, maxLag time.Duration) error {
 	var problems []error
@@ -135,7 +137,7 @@ func (b *board) targetStatus(name string, v *verdict, now time.Time) *pb.TargetS
 	for _, table := range r.GetTables() {
 		status.Tables = append(status.Tables, &pb.TableStatus{
 			Schema: table.Schema, Name: table.Name, State: event.PhaseName(table.Phase),
-			LoadedRows: table.LoadedRows, EstimatedRows: table.EstimatedRows,
+			LoadedRows: table.LoadedRows, EstimatedRows: table.EstimatedRows, Apply: applyNames[table.Ordered], ApplyReason: table.Reason,
 		})
 	}
 	applied := r.GetAppliedLsn()

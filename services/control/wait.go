@@ -39,7 +39,7 @@ func (s *Service) barrier(ctx context.Context, freeWAL bool) (event.LSN, error) 
 func (b *board) holds(name string, position event.LSN, v *verdict) bool {
 	r := b.targetReport(name)
 	loading := func(table *pb.TableReport) bool { return table.Phase == pb.TablePhase_TABLE_PHASE_LOADING }
-	return v.members[name] != "" && r.AckedLsn >= uint64(position) && !slices.ContainsFunc(r.Tables, loading)
+	return v.members[name] != "" && r.AckedLsn >= max(uint64(position), r.AwaitedLsn) && !slices.ContainsFunc(r.Tables, loading)
 }
 
 // failure returns why a target needs a person, if it does.

@@ -409,7 +409,9 @@ type TargetReport struct {
 	// The stored position lies past the end of the source's WAL.
 	AheadOfSource bool `protobuf:"varint,18,opt,name=ahead_of_source,json=aheadOfSource,proto3" json:"ahead_of_source,omitempty"`
 	// If set, an unfinished load needs the WAL after this position in order to be resumed.
-	HoldLsn       uint64 `protobuf:"varint,19,opt,name=hold_lsn,json=holdLsn,proto3" json:"hold_lsn,omitempty"`
+	HoldLsn uint64 `protobuf:"varint,19,opt,name=hold_lsn,json=holdLsn,proto3" json:"hold_lsn,omitempty"`
+	// The IDs of the last few decisions that were stored.
+	Decisions     []string `protobuf:"bytes,20,rep,name=decisions,proto3" json:"decisions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -575,6 +577,13 @@ func (x *TargetReport) GetHoldLsn() uint64 {
 		return x.HoldLsn
 	}
 	return 0
+}
+
+func (x *TargetReport) GetDecisions() []string {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
 }
 
 // Grant names the one applier process that may write a target.
@@ -822,7 +831,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"loadedRows\x12%\n" +
 	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\x12\x18\n" +
 	"\aordered\x18\x06 \x01(\bR\aordered\x12\x16\n" +
-	"\x06reason\x18\a \x01(\tR\x06reason\"\xae\x05\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\"\xcc\x05\n" +
 	"\fTargetReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x18\n" +
@@ -850,7 +859,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"loadedRows\x12\x18\n" +
 	"\achanges\x18\x11 \x01(\x04R\achanges\x12&\n" +
 	"\x0fahead_of_source\x18\x12 \x01(\bR\raheadOfSource\x12\x19\n" +
-	"\bhold_lsn\x18\x13 \x01(\x04R\aholdLsn\"\x8e\x01\n" +
+	"\bhold_lsn\x18\x13 \x01(\x04R\aholdLsn\x12\x1c\n" +
+	"\tdecisions\x18\x14 \x03(\tR\tdecisions\"\x8e\x01\n" +
 	"\x05Grant\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x127\n" +

@@ -380,7 +380,9 @@ type Decision struct {
 	// Source names or patterns, as under tables:. None stands for all.
 	Tables []string `protobuf:"bytes,2,rep,name=tables,proto3" json:"tables,omitempty"`
 	// A resync may replace rows that Tailrace did not write.
-	Overwrite     bool `protobuf:"varint,3,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	Overwrite bool `protobuf:"varint,3,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	// Set by control.
+	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,6 +436,13 @@ func (x *Decision) GetOverwrite() bool {
 		return x.Overwrite
 	}
 	return false
+}
+
+func (x *Decision) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 // ReplayRequest asks for the events from one position to at least another.
@@ -972,11 +981,12 @@ const file_tailrace_v1_request_proto_rawDesc = "" +
 	"\x05range\x18\x04 \x01(\v2\x16.tailrace.v1.PageRangeR\x05range\"`\n" +
 	"\fFetchRequest\x12(\n" +
 	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableR\x05table\x12&\n" +
-	"\x04keys\x18\x02 \x01(\v2\x12.tailrace.v1.FrameR\x04keys\"\xc1\x01\n" +
+	"\x04keys\x18\x02 \x01(\v2\x12.tailrace.v1.FrameR\x04keys\"\xd1\x01\n" +
 	"\bDecision\x12.\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1a.tailrace.v1.Decision.KindR\x04kind\x12\x16\n" +
 	"\x06tables\x18\x02 \x03(\tR\x06tables\x12\x1c\n" +
-	"\toverwrite\x18\x03 \x01(\bR\toverwrite\"O\n" +
+	"\toverwrite\x18\x03 \x01(\bR\toverwrite\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\"O\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vKIND_RESYNC\x10\x01\x12\x0f\n" +
