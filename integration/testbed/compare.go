@@ -169,7 +169,7 @@ SELECT n.nspname::text, c.relname::text, c.relkind = 'p', a.columns, a.types
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
 LATERAL (SELECT array_agg('"' || replace(attname, '"', '""') || '"' ORDER BY attname) AS columns,
                 array_agg(format_type(atttypid, atttypmod) ORDER BY attname) AS types
-         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attname !~ '^_tailrace_dropped_') a
 WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
   AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'tailrace')
   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')`
