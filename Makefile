@@ -14,6 +14,8 @@ export PATH := $(CURDIR)/bin:$(PATH)
 export SNOWFLAKE_DISABLE_PLATFORM_DETECTION := true
 
 with_postgres = TAILRACE_PG_BIN=$$(scripts/postgres $(PG)) && export TAILRACE_PG_BIN &&
+# 11 and 12 can only be sources.
+with_target   = $(if $(filter 11 12,$(PG)),TAILRACE_TARGET_PG_BIN=$$(scripts/postgres 13) && export TAILRACE_TARGET_PG_BIN &&)
 
 .PHONY: build test demo bench lint generate clean
 .DELETE_ON_ERROR:
@@ -24,7 +26,7 @@ build:
 # No result is cached, because Go cannot see that a test depends on the servers and the binary.
 test:
 	go build -race -ldflags=-w -o bin/tailrace-race ./cmd/tailrace
-	$(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-race" go test -race -vet=off -count=1 $(TEST_FLAGS) $(PACKAGES)
+	$(with_target) $(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-race" go test -race -vet=off -count=1 $(TEST_FLAGS) $(PACKAGES)
 
 demo: build
 	CGO_ENABLED=0 go build -o bin/demo ./integration/cmd/demo

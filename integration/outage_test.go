@@ -39,7 +39,7 @@ func TestTargetDownUntilTheBusOverflows(t *testing.T) {
 	for _, down := range []string{"postgres", "snowflake", "postgres with no slot to spare"} {
 		t.Run(down, func(t *testing.T) {
 			t.Parallel()
-			cluster := testbed.NewPostgres(t, testbed.PostgresOptions{})
+			cluster := testbed.NewPostgres(t, testbed.PostgresOptions{Target: true})
 			replica, warehouse := replicaIn(t, testbed.NewDB(t, cluster)), newWarehouse(t)
 			warehouse.options["freshness"] = "0s"
 			var source *testbed.DB
@@ -88,7 +88,7 @@ func TestTargetDownUntilTheBusOverflows(t *testing.T) {
 
 func TestSlotWaitsForATargetThatIsDownOrLeftOut(t *testing.T) {
 	t.Parallel()
-	cluster := testbed.NewPostgres(t, testbed.PostgresOptions{})
+	cluster := testbed.NewPostgres(t, testbed.PostgresOptions{Target: true})
 	steady, flaky := newReplica(t), replicaIn(t, testbed.NewDB(t, cluster))
 	p := newLedger(t, testbed.NewSource(t), map[string]target{"steady": steady, "flaky": flaky})
 	p.once()

@@ -23,13 +23,23 @@ type installation struct {
 	template string
 }
 
-var findInstallation = sync.OnceValues(func() (*installation, error) {
+var findInstallation = sync.OnceValues(func() (*installation, error) { return install() })
+
+// findTargetInstallation differs when the sources are too old to serve as targets.
+var findTargetInstallation = sync.OnceValues(func() (*installation, error) {
+	if bin := os.Getenv("TAILRACE_TARGET_PG_BIN"); bin != "" {
+		return install("TAILRACE_PG_BIN=" + bin)
+	}
+	return findInstallation()
+})
+
+func install(env ...string) (*installation, error) {
 	ctx := context.Background()
 	root, err := repositoryRoot()
 	if err != nil {
 		return nil, err
 	}
-	bin, err := Command{Path: filepath.Join(root, "scripts", "postgres")}.Run(ctx)
+	bin, err := Command{Path: filepath.Join(root, "scripts", "postgres"), Env: env}.Run(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("finding PostgreSQL: %w", err)
 	}
@@ -46,7 +56,7 @@ var findInstallation = sync.OnceValues(func() (*installation, error) {
 	_, err = in.serverCommand("initdb", "--pgdata", in.template, "--username", superuser,
 		"--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync").Run(ctx)
 	return in, err
-})
+}
 
 // serverUser picks an unprivileged user if this program is root, which PostgreSQL refuses to be.
 func serverUser() (*syscall.Credential, error) {

@@ -23,6 +23,8 @@ type PostgresOptions struct {
 	Password string
 	// Durable leaves fsync and all else that bears on speed at PostgreSQL's defaults.
 	Durable bool
+	// Target takes the programs from TAILRACE_TARGET_PG_BIN, if that is set.
+	Target bool
 }
 
 func (o PostgresOptions) settings(port int) map[string]string {
@@ -69,7 +71,11 @@ type Postgres struct {
 // StartPostgres creates a cluster and starts it. The programs are those that scripts/postgres
 // finds or fetches; TAILRACE_PG_BIN names their folder outright.
 func StartPostgres(ctx context.Context, options PostgresOptions) (*Postgres, error) {
-	in, err := findInstallation()
+	find := findInstallation
+	if options.Target {
+		find = findTargetInstallation
+	}
+	in, err := find()
 	if err != nil {
 		return nil, err
 	}

@@ -88,10 +88,10 @@ type DB struct {
 	t testing.TB
 }
 
-var sharedSource, sharedTarget = sharedCluster(), sharedCluster()
+var sharedSource, sharedTarget = sharedCluster(PostgresOptions{}), sharedCluster(PostgresOptions{Target: true})
 
-func sharedCluster() func() (*Postgres, error) {
-	return sync.OnceValues(func() (*Postgres, error) { return StartPostgres(context.Background(), PostgresOptions{}) })
+func sharedCluster(options PostgresOptions) func() (*Postgres, error) {
+	return sync.OnceValues(func() (*Postgres, error) { return StartPostgres(context.Background(), options) })
 }
 
 // NewSource creates a database in the source cluster that the package's tests share. Any options

@@ -64,21 +64,32 @@ func (b *batcher) addClear(ctx context.Context, frames []*event.Frame, spanOf fu
 		if table == nil || !fits(frame, table) {
 			continue
 		}
-		if !frame.Partial && !table.GetPolicy().GetSparse() {
-			b.addWhole(table, frame, span)
-		} else if err := b.addFetching(ctx, table, frame, span); err != nil {
+		add := b.addWhole
+		if frame.Partial || table.GetPolicy().GetSparse() {
+			add = b.addFetching
+		}
+		if err := add(ctx, table, frame, span); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *batcher) addWhole(table *event.Table, frame *event.Frame, span event.Span) {
+func (b *batcher) addWhole(ctx context.Context, table *event.Table, frame *event.Frame, span event.Span) error {
 	size := b.batch.size
-	if b.batch.Add(table, frame, span); b.batch.size > size {
+	rest := b.batch.Add(table, frame, span)
+	if b.batch.size > size {
 		b.cadence.gather(b.batch.size-size, time.Now())
 		b.latest, b.replays = max(b.latest, b.batch.latest), b.replays || b.Ordered || b.replayed.Load()[table.Id]
 	}
+	// Values that were filled in or fetched can make one segment larger than any batch should be.
+	if rest == nil && b.batch.size < 2*batchSize {
+		return nil
+	}
+	if err := b.hand(ctx, job{batch: b.batch}); err != nil || rest == nil {
+		return err
+	}
+	return b.addWhole(ctx, table, frame, *rest)
 }
 
 // haltBefore commits the transactions that precede one that the target must not apply, and returns the reason.

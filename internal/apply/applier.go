@@ -67,7 +67,7 @@ func Run(ctx context.Context, b *bus.Bus, target Target, log *slog.Logger) error
 	a := &applier{Target: target, Bus: b, log: log.With("target", target.Name), instance: rand.Text(), refreshed: make(map[uint32]bool)}
 	a.report = bus.NewReporter(b, bus.TargetReports,
 		&pb.TargetReport{Name: target.Name, Instance: a.instance, Phase: pb.TargetPhase_TARGET_PHASE_CONNECTING})
-	a.progress.report = a.report
+	a.progress.report, a.report.Abridge = a.report, abridge
 
 	// Reports outlive the session, so that the last one tells of all that was committed.
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))

@@ -44,10 +44,13 @@ func NewBatch(ordered bool) *Batch {
 
 // Add takes the changes of a frame that lie within a span.
 // The frame must fit the table, and have the encoding of those added before it.
-func (b *Batch) Add(table *event.Table, frame *event.Frame, span event.Span) {
+//
+// Many small updates of a row with a large value can make a batch far larger than its frames. Add then stops short,
+// and returns the rest of the span for another batch, where the target supplies that value.
+func (b *Batch) Add(table *event.Table, frame *event.Frame, span event.Span) (rest *event.Span) {
 	cursor := frame.ChangesIn(span)
 	if !cursor.Next() {
-		return
+		return nil
 	}
 	changes := b.byID[table.Id]
 	if changes == nil {
@@ -60,8 +63,14 @@ func (b *Batch) Add(table *event.Table, frame *event.Frame, span event.Span) {
 		b.byID[table.Id] = changes
 		b.Tables = append(b.Tables, changes)
 	}
-	changes.cursors = append(changes.cursors, cursor)
+	first, copied := cursor, changes.copied()
 	for more := true; more; more = cursor.Next() {
+		if cursor.Partial && changes.copied()-copied > batchSize {
+			rest = &event.Span{From: cursor.Stamp, Until: span.Until}
+			first = frame.ChangesIn(event.Span{From: span.From, Until: cursor.Stamp})
+			first.Next()
+			break
+		}
 		if changes.Folded != nil {
 			changes.Folded.Add(&cursor.Change)
 		} else if changes.Log != nil {
@@ -70,8 +79,19 @@ func (b *Batch) Add(table *event.Table, frame *event.Frame, span event.Span) {
 		b.changes++
 		b.latest = max(b.latest, cursor.Commit)
 	}
-	b.Encoding = frame.Encoding
-	b.size += len(frame.Rows) + frame.Count*changeOverhead
+	changes.cursors, b.Encoding = append(changes.cursors, first), frame.Encoding
+	b.size += len(frame.Rows) + frame.Count*changeOverhead + changes.copied() - copied
+	return rest
+}
+
+func (c *TableChanges) copied() int {
+	switch {
+	case c.Folded != nil:
+		return c.Folded.Copied
+	case c.Log != nil:
+		return c.Log.Copied()
+	}
+	return 0
 }
 
 func (b *Batch) empty() bool { return len(b.Tables) == 0 && len(b.Alterations) == 0 }

@@ -111,8 +111,7 @@ func (b *batcher) addFetching(ctx context.Context, table *event.Table, frame *ev
 		needs = slices.DeleteFunc(needs, func(n need) bool { i++; return n.unlessHeld && held[i] })
 	}
 	if len(needs) == 0 {
-		b.addWhole(table, frame, span)
-		return nil
+		return b.addWhole(ctx, table, frame, span)
 	}
 
 	next, stop := iter.Pull2(b.fetch(ctx, table, keyFrame(needs, frame.Encoding)))
@@ -148,16 +147,12 @@ func (b *batcher) addFetching(ctx context.Context, table *event.Table, frame *ev
 	return b.addBuilt(ctx, table, &builder)
 }
 
-// addBuilt adds a frame that fetched values may have made far larger than its segment.
 func (b *batcher) addBuilt(ctx context.Context, table *event.Table, builder *event.Builder) error {
 	frame, err := event.DecodeFrame(builder.Take())
-	if err == nil && b.batch.size >= batchSize {
-		err = b.hand(ctx, job{batch: b.batch})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		b.addWhole(table, frame, event.After(0))
-	}
-	return err
+	return b.addWhole(ctx, table, frame, event.After(0))
 }
 
 // fetch yields the source's present rows for some keys, each with the index of its key first.

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
@@ -113,4 +115,13 @@ func (p *progress) committed(done *commit) {
 			}
 		}
 	})
+}
+
+// abridge keeps only so many tables of a report, those that are loading first.
+func abridge(report *pb.TargetReport) *pb.TargetReport {
+	const shown = 1000
+	short := proto.CloneOf(report)
+	slices.SortStableFunc(short.Tables, func(a, b *pb.TableReport) int { return int(a.Phase - b.Phase) })
+	short.Tables = short.Tables[:min(len(short.Tables), shown)]
+	return short
 }

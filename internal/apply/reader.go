@@ -23,6 +23,7 @@ type reader struct {
 func (r *reader) run(ctx context.Context, from event.LSN) error {
 	stream := sequencer{deployment: r.deployment, position: from}
 	acked := r.consumer.Start.Sequence
+	var previous bus.Receipt
 	var unreported, abandonedEpoch uint64
 	for {
 		e, receipt, err := r.consumer.Next()
@@ -31,11 +32,13 @@ func (r *reader) run(ctx context.Context, from event.LSN) error {
 		if err == nil {
 			next, missingUntil, err = stream.add(e)
 		}
-		if errors.Is(err, errVoided) || errors.Is(err, bus.ErrUnreadable) {
-			// Reading this again would end the same way. The next session starts after it, with a replay if need be.
+		// Reading these again would end the same way. The next session starts after them, with a replay if need be.
+		if errors.Is(err, errVoided) {
+			r.consumer.Ack(previous)
+		} else if errors.Is(err, bus.ErrUnreadable) {
 			r.consumer.Ack(receipt)
 		}
-		if err != nil {
+		if previous = receipt; err != nil {
 			return err
 		}
 		if receipt.Sequence >= acked+maxUnacked {

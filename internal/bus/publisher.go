@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -22,7 +23,7 @@ const (
 	flightBytes    = 4 << 20
 
 	fullStreamPause = 20 * time.Millisecond
-	errStreamFull   = jetstream.ErrorCode(10077)
+	errStoreFailed  = jetstream.ErrorCode(10077)
 )
 
 // Addressed is an event and, for a frame, the table whose subject it goes to.
@@ -34,7 +35,7 @@ type Addressed struct {
 // Publisher appends events to the stream, in order and without holes.
 //
 // Each message names the sequence that it must follow. So a refused message takes its successors with it,
-// and a publisher that another has overtaken fails instead of writing on.
+// and a publisher that another has overtaken fails within a flight. Readers discard what two epochs have interleaved.
 type Publisher struct {
 	bus  *Bus
 	last uint64
@@ -53,7 +54,7 @@ func (p *Publisher) Publish(ctx context.Context, events []Addressed) error {
 	for len(events) > 0 {
 		stored, err := p.fly(ctx, events[:min(len(events), limit)])
 		events, limit = events[stored:], flightMessages
-		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == errStreamFull {
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == errStoreFailed && refusal.Description == server.ErrMaxBytes.Error() {
 			// Probe with a single message until there is room again.
 			limit, err = 1, retry.Sleep(ctx, fullStreamPause)
 		}

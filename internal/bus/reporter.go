@@ -13,6 +13,9 @@ const ReportInterval = time.Second
 
 // Reporter holds a service's report, and announces it every ReportInterval and on demand.
 type Reporter[M proto.Message] struct {
+	// Abridge, if set before Run, gives what to announce in place of a report that might not fit a message.
+	Abridge func(M) M
+
 	bus    *Bus
 	topic  Topic
 	urgent chan struct{}
@@ -40,7 +43,9 @@ func (r *Reporter[M]) Tell(change func(M)) {
 
 func (r *Reporter[M]) announce(change func(M)) {
 	r.Update(func(report M) {
-		change(report)
+		if change(report); r.Abridge != nil && proto.Size(report) > minPayload/2 {
+			report = r.Abridge(report)
+		}
 		_ = r.bus.Announce(r.topic, report) // The next announcement makes up for a failure.
 	})
 }

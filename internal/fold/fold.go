@@ -49,6 +49,8 @@ type Set struct {
 	// Truncated says that all of the target's rows count as deleted before the Rows are applied.
 	// No Row then takes values from the target, unless it is Deleted.
 	Truncated bool
+	// Copied counts the bytes that filling in unchanged values has taken.
+	Copied int
 
 	table *event.Table
 	// lenient keeps deleted rows, and tracked matches rows by all their values.
@@ -249,5 +251,6 @@ func (s *Set) overlay(older, newer event.Row) (merged event.Row, partial bool) {
 		filled += len(s.others[i].Data)
 		partial = partial || s.others[i].Kind == event.Unchanged
 	}
+	s.Copied += filled
 	return event.AppendRow(make([]byte, 0, len(newer)+filled), s.values...), partial
 }

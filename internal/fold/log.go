@@ -29,6 +29,9 @@ type Log struct {
 // NewLog returns an empty log for a table.
 func NewLog(table *event.Table) *Log { return &Log{lineage: New(table)} }
 
+// Copied counts the bytes that filling in unchanged values has taken.
+func (l *Log) Copied() int { return l.lineage.Copied }
+
 // Add appends the entries for a change. The log keeps the change's rows, but not the change. An Insert must be whole.
 func (l *Log) Add(change *event.Change) {
 	entry := Entry{Operation: change.Operation, Stamp: change.Stamp, Sequence: 2 * (change.Ordinal + 1), Row: change.New}

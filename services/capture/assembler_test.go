@@ -63,9 +63,11 @@ const textOID, tableA, tableB = uint32(pgtype.TextOID), uint32(1), uint32(2)
 
 type testPolicy struct{}
 
-func (testPolicy) hash() uint64                              { return 1 }
-func (testPolicy) replicates(_ uint32, name event.Name) bool { return name.Table != "ignored" }
-func (testPolicy) allowsBinary(oid uint32) bool              { return oid == textOID }
+func (testPolicy) hash() uint64 { return 1 }
+func (testPolicy) project(r relation) (projection, error) {
+	return projection{ignored: r.name.Table == "ignored"}, nil
+}
+func (testPolicy) allowsBinary(oid uint32) bool { return oid == textOID }
 
 // assemble feeds messages to an assembler that starts at 10 and knows the tables a (two columns) and b (one).
 // A nil message closes the group.

@@ -3,6 +3,7 @@ package capture
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -178,11 +179,18 @@ func (c *catalog) valueType(oid uint32, modifier int32) (uint32, int32) {
 	}
 }
 
+// maxLeftOutShown keeps a report within one message.
+const maxLeftOutShown = 100
+
 // leftOut says which selected tables are not replicated, and why.
 func (c *catalog) leftOut() []string {
 	var reasons []string
-	for _, reason := range slices.Concat(c.misconfigured, c.refused, c.skipped) {
+	all := slices.Concat(c.misconfigured, c.refused, c.skipped)
+	for _, reason := range all[:min(len(all), maxLeftOutShown)] {
 		reasons = append(reasons, fault.Text(reason))
+	}
+	if len(all) > maxLeftOutShown {
+		reasons = append(reasons, fmt.Sprintf("and %d more tables", len(all)-maxLeftOutShown))
 	}
 	return reasons
 }

@@ -16,7 +16,9 @@ type schema struct {
 }
 
 func newSchema() *schema {
-	s := &schema{catalogRules: catalogRules{publication: "pub", managed: true, version: 18}}
+	s := &schema{catalogRules: catalogRules{version: 18, Config: &config.Config{
+		Pipeline: "p", Source: config.Source{Publication: "pub", ManagePublication: true}, Targets: []config.Target{{Name: "replica"}},
+	}}}
 	s.addTable("t")
 	return s
 }
@@ -24,7 +26,7 @@ func newSchema() *schema {
 func (s *schema) addTable(name string) *relationRow {
 	id := uint32(len(s.relations) + 1)
 	s.relations = append(s.relations, relationRow{
-		ID: id, Schema: "public", Name: name, Kind: "r", Persistence: "p", Identity: "d", Readable: true, Owned: true,
+		ID: id, Schema: "public", Name: name, Kind: "r", Persistence: "p", Identity: "d", Readable: true, Owned: true, LastColumn: 2,
 	})
 	s.columns = append(s.columns, columnRow{Table: id, Number: 1, Name: "id"}, columnRow{Table: id, Number: 2, Name: "v"})
 	s.indexes = append(s.indexes, indexRow{Table: id, Primary: true, Immediate: true, Columns: []int16{1}})
@@ -39,7 +41,7 @@ func (s *schema) partition() *relationRow {
 }
 
 func (s *schema) publish(publication publicationRow, tables ...publishedRow) {
-	s.catalogRows.publication, s.published = []publicationRow{publication}, tables
+	s.publication, s.published = []publicationRow{publication}, tables
 }
 
 func (s *schema) build() *catalog { return buildCatalog(&s.catalogRows, s.catalogRules) }
@@ -69,18 +71,21 @@ func TestEligibility(t *testing.T) {
 		"row security":           {func(s *schema) { s.relations[0].Filtered = true }, "row-level security"},
 		"not owned":              {func(s *schema) { s.relations[0].Owned = false }, "does not own"},
 		"not owned, published":   {func(s *schema) { s.relations[0].Owned = false; s.publish(publicationRow{}, publishedRow{Table: 1}) }, "key [0]"},
-		"not in own publication": {func(s *schema) { s.managed = false }, "not in the publication"},
-		"row filter":             {func(s *schema) { s.publish(publicationRow{}, publishedRow{Table: 1, Restricted: true}) }, "row filter"},
+		"not in own publication": {func(s *schema) { s.Source.ManagePublication = false }, "not in the publication"},
+		"column list":            {func(s *schema) { s.publish(publicationRow{}, publishedRow{Table: 1, HasColumnList: true}) }, "column list"},
 		"generated key":          {func(s *schema) { s.columns[0].Expression = "1" }, "includes a generated column"},
 		"generated before key":   {func(s *schema) { s.columns[0].Expression, s.indexes[0].Columns = "1", []int16{2} }, "key [0]"},
-		"generated, full":        {func(s *schema) { s.columns[1].Expression, s.relations[0].Identity = "1", "f" }, "includes a generated column"},
-		"generated, full, on 17": {func(s *schema) { s.columns[1].Expression, s.relations[0].Identity, s.version = "1", "f", 17 }, "key [0]"},
-		"generated and sent":     {func(s *schema) { s.columns[1].Expression = "1"; s.publish(publicationRow{SendsComputed: true}) }, "sends the generated"},
-		"partitioned":            {func(s *schema) { s.partition() }, "key [0]"},
-		"partitioned, on 12":     {func(s *schema) { s.partition(); s.version = 12 }, "publish_via_partition_root"},
-		"not via the root":       {func(s *schema) { s.partition(); s.publish(publicationRow{}) }, "publish_via_partition_root"},
-		"foreign partition":      {func(s *schema) { s.partition().Kind = "f" }, "foreign or unlogged"},
-		"partition, no identity": {func(s *schema) { s.partition().Identity = "n" }, "lacks columns"},
+		"virtual, full":          {func(s *schema) { s.columns[1].Expression, s.relations[0].Identity = "1", "f" }, "not published"},
+		"stored, full": {func(s *schema) {
+			s.columns[1].Expression, s.columns[1].Stored, s.relations[0].Identity = "1", true, "f"
+		}, "key [0]"},
+		"virtual, full partition": {func(s *schema) { s.partition().Identity = "f"; s.columns[3].Expression = "1" }, "not published"},
+		"generated, full, on 17":  {func(s *schema) { s.columns[1].Expression, s.relations[0].Identity, s.version = "1", "f", 17 }, "key [0]"},
+		"partitioned":             {func(s *schema) { s.partition() }, "key [0]"},
+		"partitioned, on 12":      {func(s *schema) { s.partition(); s.version = 12 }, "publish_via_partition_root"},
+		"not via the root":        {func(s *schema) { s.partition(); s.publish(publicationRow{}) }, "publish_via_partition_root"},
+		"foreign partition":       {func(s *schema) { s.partition().Kind = "f" }, "foreign or unlogged"},
+		"partition, no identity":  {func(s *schema) { s.partition().Identity = "n" }, "lacks columns"},
 	} {
 		s := newSchema()
 		c.change(s)
@@ -95,8 +100,6 @@ func TestEligibility(t *testing.T) {
 	}
 }
 
-var publicationSettings = &config.Config{Pipeline: "p", Source: config.Source{Publication: "pub", ManagePublication: true}}
-
 func TestPublicationChanges(t *testing.T) {
 	ours, t1 := publicationRow{Comment: ownerPrefix("p") + "D"}, publishedRow{Table: 1, Name: "public.t"}
 	mark, add := `COMMENT ON PUBLICATION "pub" IS '`+ours.Comment+`'`, `ALTER PUBLICATION "pub" ADD TABLE ONLY "public".`
@@ -104,7 +107,7 @@ func TestPublicationChanges(t *testing.T) {
 		change func(*schema)
 		want   []string
 	}{
-		"first run":          {func(*schema) {}, []string{`CREATE PUBLICATION "pub" WITH (publish_via_partition_root = true); ` + mark, add + `"t"`}},
+		"first run":          {func(*schema) {}, []string{`CREATE PUBLICATION "pub" WITH (publish_via_partition_root = true, publish_generated_columns = stored); ` + mark, add + `"t"`}},
 		"first run, on 12":   {func(s *schema) { s.version = 12 }, []string{`CREATE PUBLICATION "pub"; ` + mark, add + `"t"`}},
 		"up to date":         {func(s *schema) { s.publish(ours, t1) }, nil},
 		"earlier deployment": {func(s *schema) { s.publish(publicationRow{Comment: ownerPrefix("p") + "C"}, t1) }, []string{mark}},
@@ -115,7 +118,7 @@ func TestPublicationChanges(t *testing.T) {
 	} {
 		s := newSchema()
 		c.change(s)
-		if got := publicationChanges(s.build(), publicationSettings, "D", s.version); !slices.Equal(got, c.want) {
+		if got := publicationChanges(s.build(), s.Config, "D", s.version); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -127,7 +130,7 @@ func TestManyTablesArePublishedInBoundedStatements(t *testing.T) {
 		s.addTable(fmt.Sprint("t", i))
 	}
 	var counts []int
-	for _, statement := range publicationChanges(s.build(), publicationSettings, "D", s.version) {
+	for _, statement := range publicationChanges(s.build(), s.Config, "D", s.version) {
 		counts = append(counts, strings.Count(statement, "ONLY "))
 	}
 	if want := []int{0, 100, 100, 50}; !slices.Equal(counts, want) {

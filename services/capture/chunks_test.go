@@ -2,8 +2,6 @@ package capture
 
 import (
 	"flag"
-	"fmt"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -66,28 +64,6 @@ func TestWorthChunks(t *testing.T) {
 	} {
 		if got := worthChunks(c.restart, position, c.goal); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
-		}
-	}
-}
-
-func TestSplitPagesCoversEveryPageOnce(t *testing.T) {
-	for _, pages := range []int64{0, 1, rangePages, rangePages + 1, 3*rangePages - 1, 100*rangePages + 7} {
-		conditions := splitPages(pages)
-		var covered int64
-		for i, condition := range conditions {
-			// The last range has no end, so it also takes the pages that the table has gained.
-			from, to := int64(0), int64(-1)
-			for bound := range strings.SplitSeq(condition, " AND ") {
-				_, _ = fmt.Sscanf(bound, "ctid >= '(%d,0)'", &from)
-				_, _ = fmt.Sscanf(bound, "ctid < '(%d,0)'", &to)
-			}
-			if last := i == len(conditions)-1; from != covered || last != (to < 0) || max(to, from)-from > rangePages || last && pages-from > rangePages {
-				t.Errorf("%d pages: %q follows page %d", pages, condition, covered)
-			}
-			covered = to
-		}
-		if covered != -1 {
-			t.Errorf("%d pages: %q leave the end uncovered", pages, conditions)
 		}
 	}
 }

@@ -94,6 +94,10 @@ func (b *catalogBuilder) refusePartitions(root relationRow, identity []string) e
 				WithFix("detach it or make it an ordinary table" + orReplace)
 		}
 		has := b.identity(leaf)
+		if b.rules.version >= 18 && slices.ContainsFunc(b.columns[leaf.ID], func(c columnRow) bool { return !b.sent(c) && slices.Contains(has, c.Name) }) {
+			return fault.New("the replica identity of partition %s has a generated column that is not published, so publishing table %s would make its updates fail", partition, name).
+				WithFix("give the partition the same replica identity as the table" + orReplace)
+		}
 		if slices.ContainsFunc(identity, func(column string) bool { return !slices.Contains(has, column) }) {
 			return fault.New("the replica identity of partition %s lacks columns of that of table %s", partition, name).
 				WithFix("run ALTER TABLE %s REPLICA IDENTITY FULL"+orExclude, partition)

@@ -20,6 +20,8 @@ const (
 	firstLoadPatience = 10 * time.Second
 	// reloadPatience lets targets that notice the same change share its load.
 	reloadPatience = 100 * time.Millisecond
+	// stuckTargetPatience is how long a target that takes no rows may hold up the others. It resumes on its own later.
+	stuckTargetPatience = time.Minute
 )
 
 // loadGroups lets targets that ask for the same tables at about the same time share one read.
@@ -130,7 +132,16 @@ func (g *loadGroup) send(ctx context.Context, packets ...*pb.Packet) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, packet := range packets {
-		g.senders = slices.DeleteFunc(g.senders, func(sender *bus.Sender) bool { return sender.Send(ctx, packet) != nil })
+		shared := len(g.senders) > 1
+		g.senders = slices.DeleteFunc(g.senders, func(sender *bus.Sender) bool {
+			ctx := ctx
+			if shared {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, stuckTargetPatience)
+				defer cancel()
+			}
+			return sender.Send(ctx, packet) != nil
+		})
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -33,7 +33,8 @@ func (h *walHistory) add(head event.LSN, at time.Time) {
 		}
 		samples = thinned
 	}
-	*h = append(samples, walSample{head, at})
+	samples = append(samples, walSample{head, at})
+	*h = samples
 }
 
 // coveredUntil returns the last known time at which a position included all of the WAL, or the zero time.

@@ -117,12 +117,18 @@ func (b *board) chooseDeployment(v *verdict) string {
 		v.broken = errSlotLost(b.slot)
 		return ""
 	}
+	unknown := func(name string) bool { return !b.targetReport(name).GetStateKnown() || v.refusals[name] != nil }
+	if !slices.ContainsFunc(witnesses, func(r *pb.TargetReport) bool { return r.Membership.Deployment == b.deployment }) {
+		b.deployment = ""
+	}
+	// Without our mark on the publication, a target that is level with the slot is the only firm proof.
+	settled := !slices.ContainsFunc(b.names, func(name string) bool { return unknown(name) && b.targetReport(name).GetFailure() == nil })
 	for _, r := range witnesses {
-		if owner := source.PublicationOwner; b.deployment == "" && (owner == "" || owner == r.Membership.Deployment) {
+		owner := source.PublicationOwner
+		if b.deployment == "" && (owner == r.Membership.Deployment || owner == "" && (r.AppliedLsn >= source.Slot.ConfirmedLsn || settled)) {
 			b.deployment = r.Membership.Deployment
 		}
 	}
-	unknown := func(name string) bool { return !b.targetReport(name).GetStateKnown() || v.refusals[name] != nil }
 	if b.deployment == "" && !slices.ContainsFunc(b.names, unknown) {
 		v.broken = errSlotUnproved(b.slot)
 	}

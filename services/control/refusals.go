@@ -7,7 +7,8 @@ import (
 )
 
 // Where continuity is broken the target may be the only good copy, so starting over is left to a person.
-const startOver = "if this target's contents may be given up, drop its replicated tables and its schema tailrace, and it is loaded again"
+const startOver = "if this target's contents may be given up, drop its replicated tables and its schema tailrace " +
+	"(and the slot, if it feeds no other target), and it is loaded again"
 
 func errNotConfigured() error {
 	return fault.New("control's configuration does not have this target").WithFix("start every service with the same configuration")
