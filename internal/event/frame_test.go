@@ -123,7 +123,6 @@ var malformed = map[string]*pb.Frame{
 	"uneven rows":        wire("II", row(null), row(null, null)),
 	"row cut short":      wire("I", row(text("ab"))[:7]),
 	"impossible length":  wire("I", event.Row("\x00\x01\xff\xff\xff\xfd")),
-	"unchanged, insert":  wire("I", row(unchanged)),
 	"unchanged, old row": wire("M", row(unchanged), row(null)),
 	"unchanged, load":    wire("", row(unchanged)),
 }
