@@ -70,7 +70,7 @@ func TestSnowflakeLogin(t *testing.T) {
 		"missing grant":         {r.target("role=" + standin.ReadOnlyRole), "GRANT USAGE, CREATE SCHEMA"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, err := applysnowflake.Connect(t.Context(), "shop", test.target, t.TempDir())
+			w, err := applysnowflake.Connect(t.Context(), "shop", r.settings(test.target), t.TempDir())
 			if err == nil {
 				defer w.Close()
 				_, err = w.Claim(t.Context(), &pb.Membership{})

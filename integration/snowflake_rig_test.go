@@ -2,14 +2,18 @@ package integration_test
 
 import (
 	"database/sql"
+	"errors"
 	"io/fs"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgtype"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tailrace/tailrace/integration/standin"
 	"github.com/tailrace/tailrace/integration/testbed"
@@ -26,13 +30,16 @@ type snowflakeRig struct {
 	server *standin.Server
 	db     *sql.DB
 	spool  string
-	// ordinal counts the changes made so far.
+	// noCreate stands for create_tables: false.
+	noCreate bool
+	// at is the position of loads and changes, and ordinal counts the changes made so far.
+	at      event.LSN
 	ordinal uint64
 }
 
 func newSnowflakeRig(t *testing.T) *snowflakeRig {
 	t.Helper()
-	r := &snowflakeRig{t: t, server: newSnowflake(t), spool: filepath.Join(t.TempDir(), `it's [a]\b*`)}
+	r := &snowflakeRig{t: t, at: 100, server: newSnowflake(t), spool: filepath.Join(t.TempDir(), `it's [a]\b*`)}
 	var err error
 	r.db, err = r.server.Open()
 	testbed.Must(t, err)
@@ -45,9 +52,13 @@ func (r *snowflakeRig) target(options ...string) config.Snowflake {
 	return config.Snowflake{DSN: strings.Join(append([]string{strings.TrimPrefix(r.server.URL(), "snowflake://")}, options...), "&")}
 }
 
+func (r *snowflakeRig) settings(target config.Snowflake) config.Target {
+	return config.Target{Snowflake: &target, CreateTables: !r.noCreate}
+}
+
 func (r *snowflakeRig) connect() apply.Writer {
 	r.t.Helper()
-	w, err := applysnowflake.Connect(testbed.Context(r.t), "shop", r.target(), r.spool)
+	w, err := applysnowflake.Connect(testbed.Context(r.t), "shop", r.settings(r.target()), r.spool)
 	testbed.Must(r.t, err)
 	r.t.Cleanup(w.Close)
 	return w
@@ -61,40 +72,110 @@ func (r *snowflakeRig) claim() (apply.Writer, apply.State) {
 	return w, state
 }
 
-// load checks, loads and activates a table, and commits at position 100.
+func (r *snowflakeRig) frame(table *event.Table, encoding event.Encoding, rows ...event.Row) *event.Frame {
+	frame, err := event.DecodeFrame(&pb.Frame{TableId: table.Id, Encoding: encoding, Rows: slices.Concat(rows...)})
+	testbed.Must(r.t, err)
+	return frame
+}
+
+func closedLane(steps ...apply.LoadStep) <-chan apply.LoadStep {
+	lane := make(chan apply.LoadStep, len(steps))
+	for _, step := range steps {
+		lane <- step
+	}
+	close(lane)
+	return lane
+}
+
+// fill checks and loads a table, and returns the alteration that activates it.
+func (r *snowflakeRig) fill(w apply.Writer, table apply.TableLoad, encoding event.Encoding, rows ...event.Row) (apply.Alteration, error) {
+	ctx, load := testbed.Context(r.t), &apply.Load{Tables: []apply.TableLoad{table}, Stamp: event.Stamp{Commit: r.at, Time: 1}}
+	if id := table.Table.Id; len(rows) > 0 {
+		load.Lanes = append(load.Lanes,
+			closedLane(apply.LoadStep{TableID: id, Rows: r.frame(table.Table, encoding, rows...)}, apply.LoadStep{TableID: id, Range: &pb.PageRange{}}))
+	}
+	err := w.Check(ctx, load.Tables)
+	if err == nil {
+		err = w.Load(ctx, load)
+	}
+	return apply.Alteration{From: table.Previous, To: table.Table, At: r.at, Activate: &load.Stamp, Overwrite: table.Overwrite}, err
+}
+
+// load fills and activates a table, and commits.
 func (r *snowflakeRig) load(w apply.Writer, table apply.TableLoad, encoding event.Encoding, rows ...event.Row) error {
-	ctx, tables := testbed.Context(r.t), []apply.TableLoad{table}
-	frames := make(chan *event.Frame, 1)
-	if len(rows) > 0 {
-		frame, err := event.DecodeFrame(&pb.Frame{TableId: table.Table.Id, Encoding: encoding, Rows: slices.Concat(rows...)})
-		testbed.Must(r.t, err)
-		frames <- frame
-	}
-	close(frames)
-	if err := w.Check(ctx, tables); err != nil {
+	activation, err := r.fill(w, table, encoding, rows...)
+	if err != nil {
 		return err
 	}
-	if err := w.Load(ctx, &apply.Load{Tables: tables, Stamp: event.Stamp{Commit: 100, Time: 1}, Frames: frames}); err != nil {
+	if err := r.alter(w, activation); err != nil {
 		return err
 	}
-	if err := w.Write(ctx, &apply.Batch{Activate: tables}); err != nil {
-		return err
+	return w.Commit(testbed.Context(r.t), apply.Checkpoint{Position: r.at, Tables: streamingStates(table.Table)})
+}
+
+// mustLoad is load for rows as textRow reads them.
+func (r *snowflakeRig) mustLoad(w apply.Writer, previous, table *event.Table, rows ...string) {
+	r.t.Helper()
+	testbed.Must(r.t, r.load(w, apply.TableLoad{Table: table, Previous: previous}, event.Text, textRows(rows...)...))
+}
+
+func (r *snowflakeRig) alter(w apply.Writer, alterations ...apply.Alteration) error {
+	return w.Write(testbed.Context(r.t), &apply.Batch{Alterations: alterations})
+}
+
+func streamingStates(tables ...*event.Table) (states []*pb.TableState) {
+	for _, table := range tables {
+		states = append(states, &pb.TableState{Table: table, Phase: pb.TablePhase_TABLE_PHASE_STREAMING})
 	}
-	return w.Commit(ctx, apply.Checkpoint{Position: 100, Tables: []*pb.TableState{{Table: table.Table, Phase: pb.TablePhase_TABLE_PHASE_STREAMING}}})
+	return states
+}
+
+// failFrom makes every statement fail from the nth on, so that a writer cannot even roll back: it might as well be dead.
+func (r *snowflakeRig) failFrom(n int64) {
+	var count atomic.Int64
+	r.server.Intercept(func(string) error {
+		if count.Add(1) >= n {
+			return errors.New("injected")
+		}
+		return nil
+	})
+}
+
+// names lists the tables of the schema PUBLIC, or the columns of one of them other than the usual metadata.
+func (r *snowflakeRig) names(table string) (names []string) {
+	statement := "SHOW TABLES IN SCHEMA public"
+	if table != "" {
+		statement = "SHOW COLUMNS IN TABLE " + table
+	}
+	for _, line := range r.query(statement) {
+		if name := strings.Split(line, ",")[2]; !usualMetadata.MatchString(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+var usualMetadata = regexp.MustCompile(`^_TAILRACE_(OPERATION|POSITION|SEQUENCE|RUN_ID|\w+_AT)$`)
+
+func (r *snowflakeRig) expectNames(table string, want ...string) {
+	r.t.Helper()
+	if got := r.names(table); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		r.t.Fatalf("names in %q\n got: %q\nwant: %q", table, got, want)
+	}
 }
 
 // write hands over one batch. Its changes commit at the load's position, where their stamps can equal loaded rows'.
 func (r *snowflakeRig) write(w apply.Writer, table *event.Table, changes ...event.Change) error {
 	builder := event.Builder{TableID: table.Id, Encoding: event.Text}
 	for _, change := range changes {
-		change.Stamp = event.Stamp{Commit: 100, Ordinal: r.ordinal, Time: 2}
+		change.Stamp = event.Stamp{Commit: r.at, Ordinal: r.ordinal, Time: 2}
 		r.ordinal++
 		builder.Add(&change)
 	}
 	frame, err := event.DecodeFrame(builder.Take())
 	testbed.Must(r.t, err)
 	batch := apply.NewBatch(false)
-	batch.Add(table, frame, 0)
+	batch.Add(table, frame, event.After(0))
 	return w.Write(testbed.Context(r.t), batch)
 }
 
@@ -139,6 +220,7 @@ func (r *snowflakeRig) expect(statement string, want ...string) {
 func (r *snowflakeRig) expectNoLeftovers() {
 	r.t.Helper()
 	r.expect("LIST @tailrace.stage_shop/files/")
+	r.expect("LIST @tailrace.stage_shop/shadows/")
 	testbed.Must(r.t, filepath.WalkDir(r.spool, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			r.t.Errorf("left on disk: %s", path)
@@ -159,8 +241,11 @@ func (r *snowflakeRig) expectError(err error, parts ...string) {
 // textTable describes public.NAME with columns of text.
 func textTable(name string, key []uint32, columns ...string) *event.Table {
 	table := &event.Table{Id: uint32(event.Hash([]byte(name))), Schema: "public", Name: name, Key: key}
-	for _, column := range columns {
-		table.Columns = append(table.Columns, &pb.Column{Name: column, ValueTypeOid: pgtype.TextOID, ValueTypeModifier: -1})
+	for i, column := range columns {
+		table.Columns = append(table.Columns, &pb.Column{
+			Name: column, Number: int32(i + 1), ValueTypeOid: pgtype.TextOID, ValueTypeModifier: -1,
+			Identity: len(key) == 0 || slices.Contains(key, uint32(i)),
+		})
 	}
 	return table
 }
@@ -176,6 +261,20 @@ func textRow(values string) event.Row {
 		row = event.AppendValue(row, value)
 	}
 	return row
+}
+
+func textRows(lines ...string) (rows []event.Row) {
+	for _, line := range lines {
+		rows = append(rows, textRow(line))
+	}
+	return rows
+}
+
+// changed returns a copy of a table that a function has changed.
+func changed(table *event.Table, change func(*event.Table)) *event.Table {
+	table = proto.CloneOf(table)
+	change(table)
+	return table
 }
 
 // textChange is an insert, update or delete, according to which rows it is given.

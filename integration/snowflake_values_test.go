@@ -30,7 +30,7 @@ func encodedByPostgres(t *testing.T, source *testbed.DB, name, query string, enc
 	reader := conn.PgConn().ExecParams(ctx, query, nil, nil, nil, []int16{format})
 	table := &event.Table{Id: 1, Schema: "public", Name: name, Key: []uint32{0}}
 	for _, field := range reader.FieldDescriptions() {
-		table.Columns = append(table.Columns, &pb.Column{Name: field.Name, ValueTypeOid: field.DataTypeOID, ValueTypeModifier: field.TypeModifier})
+		table.Columns = append(table.Columns, &pb.Column{Name: field.Name, Number: int32(len(table.Columns) + 1), ValueTypeOid: field.DataTypeOID, ValueTypeModifier: field.TypeModifier})
 	}
 	var rows []event.Row
 	for reader.NextRow() {

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -14,7 +13,6 @@ import (
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
-	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 	applysnowflake "github.com/tailrace/tailrace/services/apply-snowflake"
 )
 
@@ -120,35 +118,6 @@ func TestSnowflakeTellsKeylessCopiesApart(t *testing.T) {
 	r.expect("SELECT COUNT(_tailrace_run_id) FROM t WHERE _tailrace_loaded_at >= _tailrace_run_started_at", "2")
 }
 
-func TestSnowflakeLoadsManyInterleavedTables(t *testing.T) {
-	t.Parallel()
-	r, frames := newSnowflakeRig(t), make(chan *event.Frame, 100)
-	var tables []apply.TableLoad
-	for i := range 12 {
-		tables = append(tables, apply.TableLoad{Table: textTable(numbered("t", i), nil, "v")})
-	}
-	for _, value := range []string{"a", "b"} {
-		for _, load := range tables {
-			frame, err := event.DecodeFrame(&pb.Frame{TableId: load.Table.Id, Encoding: event.Text, Rows: textRow(value + load.Table.Name)})
-			testbed.Must(t, err)
-			frames <- frame
-		}
-	}
-	close(frames)
-	w, _ := r.claim()
-	testbed.Must(t, w.Load(t.Context(), &apply.Load{Tables: tables, Frames: frames}))
-	// The shadows that are activated later must outlast the first commit.
-	for i, some := range [][]apply.TableLoad{tables[:6], tables[6:]} {
-		testbed.Must(t, w.Write(t.Context(), &apply.Batch{Activate: some}))
-		testbed.Must(t, r.commit(w, event.LSN(100+i)))
-	}
-	for _, load := range tables {
-		name := load.Table.Name
-		r.expect("SELECT v, _tailrace_sequence FROM "+name, "a"+name+",0", "b"+name+",1")
-	}
-	r.expectNoLeftovers()
-}
-
 // loadedSnowflake returns a writer whose table t holds the rows a,1 and b,2 at position 100.
 func loadedSnowflake(t *testing.T) (*snowflakeRig, apply.Writer, *event.Table) {
 	t.Helper()
@@ -166,14 +135,7 @@ func TestSnowflakeSurvivesAFailureAtEachStatement(t *testing.T) {
 		next := slices.Concat([]string{numbered("a,v", int(failAt))}, rows[1:], []string{numbered("n", int(failAt)) + ",0"})
 		testbed.Must(t, r.write(w, table, textChange(rows[0], next[0]), textChange("", next[len(next)-1])))
 
-		// Everything from this statement on fails, so the writer cannot even roll back: it might as well be dead.
-		var count atomic.Int64
-		r.server.Intercept(func(string) error {
-			if count.Add(1) >= failAt {
-				return errors.New("injected")
-			}
-			return nil
-		})
+		r.failFrom(failAt)
 		err := r.commit(w, position+1)
 		r.server.Intercept(nil)
 		if done = err == nil; !done && !fault.IsTransient(err) {
@@ -276,6 +238,28 @@ func TestSnowflakeNeedsAWarehouseOnlyToCommitRows(t *testing.T) {
 	}
 }
 
+func TestSnowflakeRemovesIdleNotesInBulk(t *testing.T) {
+	t.Parallel()
+	r, w, _ := loadedSnowflake(t)
+	start, removes := len(r.server.Statements()), 0
+	for position := range event.LSN(50) {
+		testbed.Must(t, r.commit(w, 200+position))
+	}
+	for _, s := range r.server.Statements()[start:] {
+		if strings.HasPrefix(s.SQL, "REMOVE") {
+			removes++
+		}
+	}
+	if notes := r.query("LIST @tailrace.stage_shop/notes/idle"); removes != 2 || len(notes) != 2 {
+		t.Errorf("%d removes have left %q", removes, notes)
+	}
+	for range 2 {
+		if _, state := r.claim(); state.Position != 249 {
+			t.Errorf("position %d", state.Position)
+		}
+	}
+}
+
 func TestSnowflakeStopsWhenRowsAreMissing(t *testing.T) {
 	t.Parallel()
 	r, w, table := loadedSnowflake(t)
@@ -305,21 +289,21 @@ func TestSnowflakeReloadsWithOtherColumns(t *testing.T) {
 	r, w, old := loadedSnowflake(t)
 	r.query("ALTER TABLE t ADD COLUMN theirs DATE")
 	table := textTable("t", []uint32{0}, "k", "w")
-	table.Columns[0].ValueTypeOid = pgtype.Int4OID
+	table.Columns[0].ValueTypeOid, table.Columns[1].Number = pgtype.Int4OID, 3
 	testbed.Must(t, r.write(w, old, textChange("a,1", "")))
 	testbed.Must(t, r.load(w, apply.TableLoad{Table: table, Previous: old}, event.Text, textRow("7,x")))
 	testbed.Must(t, r.write(w, table, textChange("7,x", "8,UNCHANGED")))
 	testbed.Must(t, r.commit(w, 200))
 	r.expect("SELECT k + 1, w, theirs FROM t", "9,x,NULL")
-	if columns := r.query("SHOW COLUMNS IN TABLE t"); len(columns) != 3+7 {
-		t.Errorf("columns: %q", columns)
-	}
+	r.expectNames("t", "K", "W", "THEIRS", "_TAILRACE_DROPPED_K_64", "_TAILRACE_DROPPED_V_64")
+	// No old row can be found by the new key, so all are kept in another table.
+	r.expect("SELECT _tailrace_dropped_k_64, _tailrace_dropped_v_64 FROM _tailrace_dropped_t_64", "a,1", "b,2")
 }
 
 func TestSnowflakeRefusesTablesThatAreNotItsOwn(t *testing.T) {
 	t.Parallel()
 	r, w, table := loadedSnowflake(t)
-	r.query("CREATE TABLE filled (k VARCHAR)")
+	r.query("CREATE TABLE filled (k VARCHAR(134217728))")
 	r.query("INSERT INTO filled VALUES ('theirs')")
 	r.query("CREATE TABLE narrow (k VARCHAR(1))")
 	reserved := textTable("x", nil, "k")
@@ -341,7 +325,7 @@ func TestSnowflakeRefusesTablesThatAreNotItsOwn(t *testing.T) {
 	}
 
 	r.query("DELETE FROM t")
-	other, err := applysnowflake.Connect(t.Context(), "other", r.target(), r.spool)
+	other, err := applysnowflake.Connect(t.Context(), "other", r.settings(r.target()), r.spool)
 	testbed.Must(t, err)
 	defer other.Close()
 	r.expectError(other.Check(t.Context(), []apply.TableLoad{{Table: table}}), `belongs to pipeline "shop"`)

@@ -95,6 +95,15 @@ func (p *parser) target() (*entry, relation) {
 	return t, p.tableRelation(t)
 }
 
+// unaliasedTarget is target for UPDATE and DELETE, whose documented forms have no alias.
+func (p *parser) unaliasedTarget() (*entry, relation) {
+	t, r := p.target()
+	if r.name != t.Name.Table {
+		refuse(codeSyntax, "the stand-in takes no alias for the table of an UPDATE or DELETE")
+	}
+	return t, r
+}
+
 func (p *parser) assignments(t *entry, r relation) string {
 	var columns []column
 	sql := strings.Join(list(p, func() string {
@@ -111,7 +120,7 @@ func (p *parser) assignments(t *entry, r relation) string {
 }
 
 func (p *parser) updateStatement() statement {
-	t, r := p.target()
+	t, r := p.unaliasedTarget()
 	p.expect("SET")
 	var set, from string
 	p.outOfOrder(func() { set = p.assignments(t, r) }, func() { from = " FROM " + p.from() })
@@ -119,7 +128,7 @@ func (p *parser) updateStatement() statement {
 }
 
 func (p *parser) deleteStatement() statement {
-	t, r := p.target()
+	t, r := p.unaliasedTarget()
 	sql := "DELETE FROM " + r.sql
 	if p.accept("USING") {
 		sql += " USING " + strings.Join(list(p, func() string { return p.source().sql }), ", ")

@@ -27,6 +27,7 @@ var remedies = map[int]string{
 	2003:   "a replicated table that was dropped is loaded again by itself; UNDROP anything else, or " + fixGrants,
 	3001:   fixGrants,
 	90073:  "raise the quota of the warehouse's resource monitor",
+	100090: "a configured key is not unique in the source; correct the rows, or configure another key",
 	390100: "check the user and its credentials",
 	390144: "check account and user, that this key's public half is set with ALTER USER <user> SET RSA_PUBLIC_KEY, and this machine's clock",
 	390189: "check the role's name, and run GRANT ROLE <role> TO USER <user>",

@@ -2,81 +2,70 @@ package applysnowflake
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/parquet-go/parquet-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-// maxOpenFiles bounds the memory of a load of many tables, whose frames do not say when a table is complete.
-const maxOpenFiles = 8
+// groupGrowth makes a lane's groups this many times smaller than what it has read of the table. So an interruption
+// wastes little, and yet a large table has large files.
+const groupGrowth = 4
 
-// shadow is a loaded table. It is kept as files in the stage, so its rows are written to a table only once.
-type shadow struct {
+func (t *table) loadColumns() []column { return slices.Concat(t.columns, []column{sequenceColumn}) }
+
+// loading is a table that is being loaded.
+type loading struct {
 	*table
-	folder string
-	stamp  event.Stamp
-	files  []stagedFile
-
-	rows int64
-	open *fileWriter
+	shadow *shadow
 }
 
-func (s *shadow) fileColumns() []column { return slices.Concat(s.columns, []column{sequenceColumn}) }
-
-func (s *shadow) copyInto(constants []constant) copyInto {
-	return copyInto{s.name, s.folder, s.fileColumns(), slices.Concat(constants, []constant{
-		{operationColumn, quoteText(string(opLoad))},
-		{positionColumn, strconv.FormatUint(uint64(s.stamp.Commit), 10)},
-		{committedAtColumn, timeLiteral(time.UnixMicro(s.stamp.Time))},
-	})}
+type upload struct {
+	file stagedFile
+	to   *shadow
 }
 
-// Load implements apply.Writer. Each file is uploaded while the next is written.
+// Load implements apply.Writer. Each file is uploaded while the next are written.
 func (w *writer) Load(ctx context.Context, load *apply.Load) error {
 	s, err := w.account.login(ctx)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-
-	folder, finished := w.newFolder(), make(chan stagedFile, 1)
-	l := &loader{dir: w.dir, shadows: make(map[uint32]*shadow), finished: finished}
-	for _, t := range load.Tables {
-		l.shadows[t.Table.Id] = &shadow{table: newTable(t.Table), folder: folder, stamp: load.Stamp}
+	tables, err := w.beginLoad(ctx, s, load)
+	if err != nil {
+		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		defer close(finished)
-		frames := make(chan *event.Frame)
-		var lanes errgroup.Group
-		for _, lane := range load.Lanes {
-			lanes.Go(func() error {
-				for step := range lane {
-					if step.Rows != nil {
-						select {
-						case frames <- step.Rows:
-						case <-ctx.Done():
-							return nil
-						}
-					}
-				}
-				return nil
-			})
+	for _, frame := range load.Forget {
+		if err := w.forget(ctx, s, tables[frame.TableId], frame); err != nil {
+			return err
 		}
-		go func() { _ = lanes.Wait(); close(frames) }()
-		return l.run(ctx, frames)
+	}
+
+	uploads := make(chan upload, 1)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		defer close(uploads)
+		lanes, ctx := errgroup.WithContext(groupCtx)
+		for _, steps := range load.Lanes {
+			lanes.Go(func() error { return (&lane{dir: w.dir, tables: tables, uploads: uploads}).run(ctx, steps) })
+		}
+		return lanes.Wait()
 	})
 	group.Go(func() error {
-		for file := range finished {
-			if err := s.upload(ctx, file.path, folder); err != nil {
+		for next := range uploads {
+			if err := s.upload(groupCtx, next.file.path, next.to.folder()); err != nil {
 				return err
 			}
+			next.to.files = append(next.to.files, next.file)
 		}
 		return nil
 	})
@@ -86,104 +75,193 @@ func (w *writer) Load(ctx context.Context, load *apply.Load) error {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.loadFolders = append(w.loadFolders, folder)
-	for _, loaded := range l.shadows {
-		w.shadows[event.NameOf(loaded.source)] = loaded
+	for id, t := range tables {
+		w.shadows[id] = t.shadow
 	}
 	return nil
 }
 
-// loader turns the frames of a load into files.
-type loader struct {
-	dir      string
-	shadows  map[uint32]*shadow
-	finished chan<- stagedFile
-	// active holds the shadows that have an open file, the longest unused first.
-	active []*shadow
-	values []event.Value
+// beginLoad gives each table its shadow, and drops all others.
+func (w *writer) beginLoad(ctx context.Context, s *session, load *apply.Load) (map[uint32]loading, error) {
+	w.mu.Lock()
+	others := w.shadows
+	w.shadows = make(map[uint32]*shadow)
+	w.loads++
+	number := w.loads
+	w.mu.Unlock()
+
+	tables := make(map[uint32]loading, len(load.Tables))
+	for _, t := range load.Tables {
+		id := t.Table.Id
+		kept := others[id]
+		switch {
+		case !t.Resume:
+			kept = &shadow{root: w.books.shadows(), tableID: id, version: t.Table.Version, since: load.Stamp.Commit, epoch: w.epoch, number: number}
+		case kept == nil || kept.epoch == w.epoch || len(kept.files)+len(kept.forgotten) > 0:
+			return nil, fmt.Errorf("the load of table %s is to be resumed, but no earlier session has left one", event.NameOf(t.Table))
+		default:
+			delete(others, id)
+			kept.sequence.Store((w.epoch - kept.epoch) << runBits)
+		}
+		tables[id] = loading{newTable(t.Table), kept}
+	}
+	for _, other := range others {
+		if err := s.exec(ctx, "REMOVE "+other.folder()); err != nil {
+			return nil, err
+		}
+	}
+	return tables, nil
 }
 
-func (l *loader) run(ctx context.Context, frames <-chan *event.Frame) (err error) {
-	defer func() {
-		for _, s := range l.active {
-			s.open.abandon()
-		}
-	}()
-	for err == nil {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case frame, more := <-frames:
-			switch {
-			case more:
-				err = l.add(ctx, frame)
-			case len(l.active) > 0:
-				err = l.finishFile(ctx, l.active[0])
-			default:
-				return nil
+// forget stages keys that are to be left out of a shadow's earlier files. Only this session needs them: whoever
+// resumes the load again is given them again.
+func (w *writer) forget(ctx context.Context, s *session, t loading, frame *event.Frame) error {
+	var key []*pb.Column
+	for _, k := range t.source.Key {
+		key = append(key, t.source.Columns[k])
+	}
+	// A key that does not fit is in no file, and need not be in the source any more.
+	fitting := func(yield func(event.Row) bool) {
+		var values []event.Value
+		var scratch []byte
+		for row := range frame.LoadRows() {
+			values, scratch = row.Values(values), scratch[:0]
+			fits := true
+			for i, k := range t.source.Key {
+				_, err := t.columns[k].decoder(frame.Encoding)(&scratch, values[i].Data)
+				fits = fits && err == nil
+			}
+			if fits && !yield(row) {
+				return
 			}
 		}
 	}
-	return err
+	keys, err := newSideFile(w.dir, t.source, key, frame.Encoding, fitting)
+	if err != nil {
+		return err
+	}
+	if keys.file.rows == 0 {
+		return spoolError(os.Remove(keys.file.path))
+	}
+	t.shadow.forgotten = append(t.shadow.forgotten, keys)
+	return s.upload(ctx, keys.file.path, t.shadow.folder())
 }
 
-func (l *loader) add(ctx context.Context, frame *event.Frame) (err error) {
-	s := l.shadows[frame.TableId]
-	if s.open == nil {
-		if s.open, err = newFileWriter(l.dir, s.table, frame.Encoding, s.fileColumns()); err != nil {
-			return err
+// lane turns the steps of one lane into groups of files. It has one file open at a time.
+type lane struct {
+	dir     string
+	tables  map[uint32]loading
+	uploads chan<- upload
+
+	current loading
+	// wholes counts those that the lane has had of the current table.
+	wholes int
+	// The group has had files before the open one, and holds the rows of ranges, and more if midway is set.
+	group  string
+	files  int
+	open   *fileWriter
+	ranges []*pb.PageRange
+	midway bool
+
+	values []event.Value
+}
+
+func (l *lane) run(ctx context.Context, steps <-chan apply.LoadStep) error {
+	defer func() {
+		if l.open != nil {
+			l.open.abandon()
+		}
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case step, more := <-steps:
+			if !more {
+				return l.endGroup(ctx)
+			}
+			if err := l.take(ctx, step); err != nil {
+				return err
+			}
 		}
 	}
-	l.deactivate(s)
-	l.active = append(l.active, s)
-	for row := range frame.LoadRows() {
-		l.values = row.Values(l.values)
-		if err := s.open.addValues(l.values); err != nil {
+}
+
+func (l *lane) take(ctx context.Context, step apply.LoadStep) error {
+	if t := l.tables[step.TableID]; t != l.current {
+		if err := l.endGroup(ctx); err != nil {
 			return err
 		}
-		s.open.add(parquet.Int64Value(s.rows))
-		s.rows++
-		if err := s.open.endRow(); err != nil {
-			return err
-		}
+		l.current, l.wholes = t, 0
 	}
-	switch {
-	case s.open.full():
-		return l.finishFile(ctx, s)
-	case len(l.active) > maxOpenFiles:
-		return l.finishFile(ctx, l.active[0])
+	if l.midway = step.Rows != nil; l.midway {
+		return l.add(ctx, step.Rows)
+	}
+	if l.wholes++; step.Range == nil {
+		return nil
+	}
+	l.ranges = append(l.ranges, step.Range)
+	if step.Range.End == 0 || len(l.ranges) >= min(l.wholes/groupGrowth, maxGroupRanges) || l.files > 0 || l.open != nil && l.open.full() {
+		return l.endGroup(ctx)
 	}
 	return nil
 }
 
-func (l *loader) deactivate(s *shadow) {
-	l.active = slices.DeleteFunc(l.active, func(other *shadow) bool { return other == s })
+func (l *lane) add(ctx context.Context, frame *event.Frame) (err error) {
+	if l.open != nil && l.open.full() {
+		if err := l.endFile(ctx, nil); err != nil {
+			return err
+		}
+	}
+	if l.open == nil {
+		if l.open, err = newFileWriter(l.dir, l.current.table, frame.Encoding, l.current.loadColumns()); err != nil {
+			return err
+		}
+	}
+	sequence := l.current.shadow.sequence.Add(int64(frame.Count)) - int64(frame.Count)
+	for row := range frame.LoadRows() {
+		l.values = row.Values(l.values)
+		if err := l.open.addValues(l.values); err != nil {
+			return err
+		}
+		l.open.add(parquet.Int64Value(sequence))
+		sequence++
+		if err := l.open.endRow(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (l *loader) finishFile(ctx context.Context, s *shadow) error {
-	file, err := s.open.finish()
+// endGroup stores nothing of ranges that have no rows, since reading them again costs less.
+func (l *lane) endGroup(ctx context.Context) (err error) {
+	if l.midway {
+		l.ranges = nil
+	}
+	if l.open != nil {
+		err = l.endFile(ctx, l.ranges)
+	}
+	l.files, l.ranges, l.midway = 0, nil, false
+	return err
+}
+
+func (l *lane) endFile(ctx context.Context, ranges []*pb.PageRange) error {
+	file, err := l.open.finish()
 	if err != nil {
 		return err
 	}
-	l.deactivate(s)
-	s.files, s.open = append(s.files, file), nil
+	if l.files == 0 {
+		l.group = rand.Text()[:12]
+	}
+	named := stagedFile{filepath.Join(l.dir, groupFileName(l.group, l.files, file.rows, ranges)), file.rows}
+	l.open, l.files = nil, l.files+1
+	if err := os.Rename(file.path, named.path); err != nil {
+		return spoolError(err)
+	}
 	select {
-	case l.finished <- file:
+	case l.uploads <- upload{named, l.current.shadow}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-// spentLoadFolders takes the folders that hold no shadow any more. No activation may be pending.
-func (w *writer) spentLoadFolders() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	needed := make(map[string]bool)
-	for _, s := range w.shadows {
-		needed[s.folder] = true
-	}
-	spent := slices.DeleteFunc(slices.Clone(w.loadFolders), func(folder string) bool { return needed[folder] })
-	w.loadFolders = slices.DeleteFunc(w.loadFolders, func(folder string) bool { return !needed[folder] })
-	return spent
 }

@@ -34,10 +34,13 @@ func tableNameOf(source event.Name) tableName {
 	return tableName{snowflakeName(source.Schema), snowflakeName(source.Table)}
 }
 
+func (n tableName) compare(other tableName) int { return strings.Compare(n.String(), other.String()) }
+
 // String is the name in SQL.
 func (n tableName) String() string { return quoteName(n.schema) + "." + quoteName(n.table) }
 
 // DropColumnSQL returns the statement with which a person removes a column from the target's table.
 func DropColumnSQL(table *event.Table, column string) string {
-	return "ALTER TABLE " + tableNameOf(event.NameOf(table)).String() + " DROP COLUMN " + quoteName(snowflakeName(column))
+	name := tableNameOf(event.NameOf(table))
+	return place{name.schema, name.table, snowflakeName(column)}.dropStatement()
 }

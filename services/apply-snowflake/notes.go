@@ -2,11 +2,13 @@ package applysnowflake
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
@@ -18,27 +20,37 @@ import (
 const (
 	// epochNote repeats the stored epoch.
 	epochNote = "epoch-%016x"
-	// idleNote holds a batch, a position and a commit time. It says that no change for this target lies between
-	// that batch and the position, and counts only while that batch is the last one committed.
-	idleNote = "idle-%26s-%016x-%016x"
+	// idleNote holds a batch, a series, a position and a commit time. It says that no change for this target lies
+	// between that batch and the position, and counts only while that batch is the last one committed.
+	idleNote   = idleSeries + "%016x-%016x"
+	idleSeries = idleBatch + "%8s-"
+	idleBatch  = "idle-%26s-"
+	// seriesLength is how many idle notes go with one REMOVE.
+	seriesLength = 24
 )
+
+// series is the run of idle notes that is being written.
+type series struct {
+	name  string
+	notes int
+}
 
 // notes holds the names of notes.
 type notes []string
 
-// extend returns the state that a stored position amounts to, and the idle note that it rests on, if any.
+// extend returns the state that a stored position amounts to, and the series of the idle note that it rests on, if any.
 func (n notes) extend(stored position, tables []*pb.TableState) (state apply.State, used string) {
 	state = apply.State{
 		Membership: stored.membership,
 		Checkpoint: apply.Checkpoint{Position: stored.lsn, CommitTime: stored.commitTime, Tables: tables},
 	}
 	for _, name := range n {
-		var batch string
+		var batch, series string
 		var lsn uint64
 		var commitTime int64
-		_, err := fmt.Sscanf(name, idleNote, &batch, &lsn, &commitTime)
+		_, err := fmt.Sscanf(name, idleNote, &batch, &series, &lsn, &commitTime)
 		if err == nil && batch == stored.batch && event.LSN(lsn) >= state.Position {
-			state.Position, state.CommitTime, used = event.LSN(lsn), commitTime, name
+			state.Position, state.CommitTime, used = event.LSN(lsn), commitTime, series
 		}
 	}
 	return state, used
@@ -86,9 +98,12 @@ func (w *writer) takeOverNotes(ctx context.Context, stored position, tables []*p
 	} else if now.writer != w.id {
 		return state, errFenced
 	}
-	state, w.idleNote = all.extend(stored, tables)
+	state, used := all.extend(stored, tables)
+	if used != "" {
+		w.idle = series{used, seriesLength}
+	}
 	for _, name := range all {
-		if name != ours && name != w.idleNote && err == nil {
+		if name != ours && !strings.HasPrefix(name, fmt.Sprintf(idleSeries, w.batch, used)) && err == nil {
 			err = w.session.exec(ctx, "REMOVE "+w.books.notes()+name)
 		}
 	}
@@ -101,10 +116,14 @@ func (w *writer) commitIdle(ctx context.Context, checkpoint apply.Checkpoint) er
 	if _, err := w.currentNotes(ctx); err != nil {
 		return err
 	}
-	previous := w.idleNote
-	w.idleNote = fmt.Sprintf(idleNote, w.batch, uint64(checkpoint.Position), checkpoint.CommitTime)
-	if err := w.writeNote(ctx, w.idleNote); err != nil || previous == "" || previous == w.idleNote {
+	previous := w.idle
+	if previous.notes%seriesLength == 0 {
+		w.idle = series{name: rand.Text()[:8]}
+	}
+	w.idle.notes++
+	err := w.writeNote(ctx, fmt.Sprintf(idleNote, w.batch, w.idle.name, uint64(checkpoint.Position), checkpoint.CommitTime))
+	if err != nil || previous.notes < seriesLength {
 		return err
 	}
-	return w.session.exec(ctx, "REMOVE "+w.books.notes()+previous)
+	return w.session.exec(ctx, "REMOVE "+w.books.notes()+fmt.Sprintf(idleSeries, w.batch, previous.name))
 }

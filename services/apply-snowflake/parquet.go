@@ -33,6 +33,12 @@ type stagedFile struct {
 
 func (f stagedFile) name() string { return filepath.Base(f.path) }
 
+func removeLocal(files []stagedFile) {
+	for _, f := range files {
+		_ = os.Remove(f.path) // At worst it stays until the session ends.
+	}
+}
+
 // fileWriter writes rows of one table to a Parquet file. A row is added column by column, then ended.
 type fileWriter struct {
 	table    *table
@@ -106,6 +112,11 @@ func (w *fileWriter) addValue(row []event.Value, index int) error {
 }
 
 func (w *fileWriter) addValues(row []event.Value) error {
+	if w.table.source.KeyUnenforced {
+		if err := w.table.checkKey(row); err != nil {
+			return err
+		}
+	}
 	for i := range row {
 		if err := w.addValue(row, i); err != nil {
 			return err

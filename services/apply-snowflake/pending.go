@@ -1,30 +1,27 @@
 package applysnowflake
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
-
-	"github.com/parquet-go/parquet-go"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fold"
 )
 
-// pending is what the next commit does to one table, in this order: empty it, fill it from a load, take the steps.
+// pending is what the next commit does to one table under one description: empty it, then take the steps.
 type pending struct {
 	*table
 	truncate bool
-	// activation is set when a load replaces the table, which may then have to be created or altered.
-	activation *apply.TableLoad
-	shadow     *shadow
-	steps      []*step
+	steps    []*step
 }
 
 // step changes rows that the table has, then adds new ones.
 type step struct {
+	// truncation is set if the step begins with a truncate that the table keeps a record of.
+	truncation *truncation
 	// changes goes to the work table. It has no rows if the step only inserts.
 	changes stagedFile
 	// unchanged marks the columns that some change leaves as they are.
@@ -32,7 +29,12 @@ type step struct {
 	inserts   []stagedFile
 }
 
-// The columns of a work table that follow those of the source and its old key.
+type truncation struct {
+	event.Stamp
+	sequence uint64
+}
+
+// The columns of a work table that follow the new values, the old ones and the stamp.
 var (
 	stepColumn = column{"STEP", bigintType}
 	// maskColumn has a character for each column, 1 where the value stays as it is. It is NULL if none does.
@@ -40,32 +42,49 @@ var (
 )
 
 func valueName(index int) string { return "C" + strconv.Itoa(index) }
-func keyName(index int) string   { return "K" + strconv.Itoa(index) }
+func oldName(index int) string   { return "K" + strconv.Itoa(index) }
 
-// workName names the temporary table that holds a commit's updates and deletes.
+// workName names the temporary table through which rows go that cannot be copied straight in.
+// Tables of one shape share it, and each use leaves it empty.
 func (t *table) workName() tableName {
-	return tableName{bookkeepingSchema, fmt.Sprintf("WORK_%016X", event.Hash([]byte(t.name.String())))}
+	return tableName{bookkeepingSchema, fmt.Sprintf("WORK_%016X", event.Hash([]byte(definitions(t.workColumns()))))}
 }
 
-func (t *table) workColumns() []column {
+func (t *table) valueColumns() []column {
 	var columns []column
 	for i, c := range t.columns {
 		columns = append(columns, column{valueName(i), c.columnType})
 	}
-	for i, k := range t.source.Key {
-		columns = append(columns, column{keyName(i), t.columns[k].columnType})
+	return columns
+}
+
+// oldColumns lists the columns whose old values a work table has.
+func (t *table) oldColumns() []uint32 {
+	if t.keyed() && t.source.KeyUnenforced {
+		return t.everyColumn()
+	}
+	return t.key
+}
+
+func (t *table) workColumns() []column {
+	columns := t.valueColumns()
+	for _, i := range t.oldColumns() {
+		columns = append(columns, column{oldName(int(i)), t.columns[i].columnType})
 	}
 	return slices.Concat(columns, stampColumns, []column{stepColumn, maskColumn})
 }
 
-func (t *table) insertColumns() []column { return slices.Concat(t.columns, stampColumns) }
-
-// empty drops all that was to be written, since the table is going to be emptied after it.
-func (p *pending) empty() {
-	for _, f := range p.localFiles() {
-		_ = os.Remove(f.path) // At worst it stays until the session ends.
+func (t *table) insertColumns() []column {
+	if event.MarksDeletes(t.source) {
+		return slices.Concat(t.columns, stampColumns, []column{deletedColumn})
 	}
-	p.truncate, p.shadow, p.steps = true, nil, nil
+	return slices.Concat(t.columns, stampColumns)
+}
+
+// discard drops all that was to be written.
+func (p *pending) discard() {
+	removeLocal(p.localFiles())
+	p.truncate, p.steps = false, nil
 }
 
 func (p *pending) changeFiles() []stagedFile {
@@ -86,139 +105,127 @@ func (p *pending) localFiles() []stagedFile {
 	return files
 }
 
-// spool writes the net effect of one batch to files in dir.
-func (p *pending) spool(dir string, encoding event.Encoding, set *fold.Set) (err error) {
-	if set.Truncated {
-		p.empty()
-	}
-	w := &stepWriter{table: p.table, dir: dir, encoding: encoding, number: len(p.steps), step: step{unchanged: make([]bool, len(p.columns))}}
+// spool writes what one batch does to the table to files in dir.
+func (p *pending) spool(dir string, encoding event.Encoding, changes *apply.TableChanges) error {
+	w := &stepWriter{pending: p, dir: dir, encoding: encoding}
 	defer w.abandon()
-	for row := range set.Rows() {
-		if row.Before != nil {
-			err = w.change(row)
-		}
-		// Without a key, an update is the removal of one row and the addition of another.
-		if err == nil && row.After != nil && (row.Before == nil || !p.keyed()) {
-			err = w.insert(row)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := w.finish(); err != nil {
-		return err
-	}
-	if s := w.step; s.changes.rows == 0 && len(p.steps) > 0 {
-		last := p.steps[len(p.steps)-1]
-		last.inserts = append(last.inserts, s.inserts...)
-	} else if s.changes.rows > 0 || len(s.inserts) > 0 {
-		p.steps = append(p.steps, &s)
-	}
-	return nil
-}
-
-// stepWriter writes the files of one step, each only if it has a row.
-type stepWriter struct {
-	*table
-	dir      string
-	encoding event.Encoding
-	number   int
-	step     step
-
-	changes, inserts *fileWriter
-	values           []event.Value
-}
-
-func (w *stepWriter) insert(row *fold.Row) (err error) {
-	if w.inserts == nil {
-		if w.inserts, err = newFileWriter(w.dir, w.table, w.encoding, w.insertColumns()); err != nil {
-			return err
-		}
-	}
-	w.values = row.After.Values(w.values)
-	if err := w.inserts.addValues(w.values); err != nil {
-		return err
-	}
-	operation := opInsert
-	if row.Before != nil {
-		operation = opUpdate
-	}
-	w.inserts.addStamp(operation, row.Stamp)
-	return w.inserts.endRow()
-}
-
-func (w *stepWriter) change(row *fold.Row) (err error) {
-	if w.changes == nil {
-		if w.changes, err = newFileWriter(w.dir, w.table, w.encoding, w.workColumns()); err != nil {
-			return err
-		}
-	}
-	file, operation := w.changes, opDelete
+	var err error
 	switch {
-	case !w.keyed():
-		w.values = row.Before.Values(w.values)
-		err = file.addValues(w.values)
-	case row.After != nil:
-		w.values, operation = row.After.Values(w.values), opUpdate
-		err = file.addValues(w.values)
+	case changes.Log != nil:
+		err = w.addLog(changes.Log)
+	case changes.Folded != nil:
+		err = w.addSet(changes.Folded, firstTruncate(changes))
 	default:
-		for range w.columns {
-			file.addNull()
-		}
+		err = errors.New("a Snowflake target cannot apply changes one by one")
 	}
 	if err != nil {
 		return err
 	}
-	var mask parquet.Value
-	if row.Partial {
-		mask = w.mask()
+	return w.endStep()
+}
+
+// firstTruncate returns the truncate, if any, that deletes the rows which the target had before a batch.
+func firstTruncate(changes *apply.TableChanges) *truncation {
+	if changes.Folded.Truncated {
+		for _, change := range apply.InOrder([]*apply.TableChanges{changes}) {
+			if change.Operation == event.Truncate {
+				return &truncation{change.Stamp, change.Ordinal}
+			}
+		}
 	}
-	w.values = row.Before.Values(w.values)
-	for _, k := range w.source.Key {
-		if err := file.addValue(w.values, int(k)); err != nil {
+	return nil
+}
+
+func (w *stepWriter) addSet(set *fold.Set, truncated *truncation) error {
+	switch {
+	case truncated == nil:
+	case event.MarksDeletes(w.source):
+		w.step.truncation = truncated
+	case !event.SkipsDeletes(w.source):
+		w.discard()
+		w.truncate = true
+	}
+	add := w.addExact
+	if !w.keyed() {
+		add = w.addKeyless
+	} else if event.Lenient(w.source) {
+		add = w.addUpsert
+	}
+	for row := range set.Rows() {
+		if err := add(row); err != nil {
 			return err
 		}
 	}
-	file.addStamp(operation, row.Stamp)
-	file.add(parquet.Int64Value(int64(w.number)))
-	if row.Partial {
-		file.add(mask)
-	} else {
-		file.addNull()
-	}
-	return file.endRow()
+	return nil
 }
 
-// mask gives the value of maskColumn for w.values.
-func (w *stepWriter) mask() parquet.Value {
-	mask := w.changes.scratch
-	for i, value := range w.values {
-		digit := byte('0')
-		if value.Kind == event.Unchanged {
-			digit, w.step.unchanged[i] = '1', true
+func operationOf(row *fold.Row) []byte {
+	switch {
+	case row.Deleted || row.After == nil:
+		return opDelete
+	case row.Before == nil:
+		return opInsert
+	}
+	return opUpdate
+}
+
+func (w *stepWriter) addExact(row *fold.Row) error {
+	if row.Before == nil {
+		return w.insert(row.After, opInsert, row.Stamp)
+	}
+	return w.change(row.After, row.Before, row.Partial, operationOf(row), row.Stamp)
+}
+
+func (w *stepWriter) addUpsert(row *fold.Row) error {
+	partial := row.Partial && (!row.Deleted || event.Retains(w.source))
+	var old event.Row
+	if partial || row.Deleted && w.source.KeyUnenforced && !row.Moved {
+		old = row.Before
+	}
+	return w.change(row.After, old, partial, operationOf(row), row.Stamp)
+}
+
+// addKeyless treats an update as the removal of one row and the addition of another.
+func (w *stepWriter) addKeyless(row *fold.Row) error {
+	operation, stamp := operationOf(row), row.Stamp
+	if row.Deleted && event.SkipsDeletes(w.source) {
+		if slices.Equal(row.Before, row.After) && !w.source.GetPolicy().GetSparse() {
+			return nil
 		}
-		mask = append(mask, digit)
+		// The rows that one truncate has deleted share its stamp, but they stay live and must be told apart.
+		if w.kept == nil {
+			w.kept = make(map[event.Stamp]uint64)
+		}
+		operation, stamp.Ordinal = opUpdate, stamp.Ordinal+w.kept[row.Stamp]<<runBits
+		w.kept[row.Stamp]++
 	}
-	return appended(&w.changes.scratch, mask)
-}
-
-func (w *stepWriter) finish() (err error) {
-	if w.changes != nil {
-		if w.step.changes, err = w.changes.finish(); err != nil {
+	if row.Before != nil {
+		if err := w.change(row.Before, nil, false, opDelete, stamp); err != nil {
 			return err
 		}
 	}
-	if w.inserts != nil {
-		w.step.inserts = make([]stagedFile, 1)
-		w.step.inserts[0], err = w.inserts.finish()
+	if row.After == nil || row.Deleted && !event.Retains(w.source) {
+		return nil
+	}
+	return w.insert(row.After, operation, stamp)
+}
+
+var operations = map[event.Operation][]byte{event.Insert: opInsert, event.Update: opUpdate, event.Delete: opDelete}
+
+func (w *stepWriter) addLog(log *fold.Log) (err error) {
+	for i := 0; i < len(log.Entries) && err == nil; i++ {
+		entry := &log.Entries[i]
+		stamp := entry.Stamp
+		stamp.Ordinal = entry.Sequence
+		switch {
+		case entry.Operation == event.Truncate:
+			err = w.endStep()
+			w.step.truncation = &truncation{entry.Stamp, entry.Sequence}
+		case entry.Base != nil:
+			err = w.change(entry.Row, entry.Base, true, operations[entry.Operation], stamp)
+		default:
+			err = w.insert(entry.Row, operations[entry.Operation], stamp)
+		}
 	}
 	return err
-}
-
-func (w *stepWriter) abandon() {
-	for _, file := range []*fileWriter{w.changes, w.inserts} {
-		if file != nil {
-			file.abandon()
-		}
-	}
 }

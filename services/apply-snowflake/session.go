@@ -32,6 +32,15 @@ func (s *session) exec(ctx context.Context, statement string, args ...any) error
 	return statementError(ctx, err)
 }
 
+func (s *session) execAll(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		if err := s.exec(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // change runs DML and returns the number of rows that it changed.
 func (s *session) change(ctx context.Context, statement string, args ...any) (int64, error) {
 	result, err := s.conn.ExecContext(ctx, statement, args...)
@@ -108,12 +117,12 @@ func (s *session) catalog(ctx context.Context, database string) (*catalog, error
 	return c, err
 }
 
-func (c *catalog) find(ctx context.Context, name tableName) (comment string, exists bool, err error) {
+func (c *catalog) find(ctx context.Context, name tableName) (exists bool, err error) {
 	tables, exists := c.schemas[name.schema]
 	if exists && tables == nil {
 		listed, err := c.query(ctx, "SHOW TABLES IN SCHEMA "+quoteName(name.schema))
 		if err != nil {
-			return "", false, err
+			return false, err
 		}
 		tables = make(map[string]string, len(listed))
 		for _, table := range listed {
@@ -121,8 +130,8 @@ func (c *catalog) find(ctx context.Context, name tableName) (comment string, exi
 		}
 		c.schemas[name.schema] = tables
 	}
-	comment, exists = tables[name.table]
-	return comment, exists, nil
+	_, exists = tables[name.table]
+	return exists, nil
 }
 
 // ensureSchema creates only a missing schema, so that a role without that right can use one that exists.

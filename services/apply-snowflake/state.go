@@ -2,9 +2,9 @@ package applysnowflake
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,10 +16,10 @@ import (
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-// statesPerStatement keeps a statement, with its bound values, far below Snowflake's limit of 1 MB for usual tables.
-const statesPerStatement = 50
-
 var errFenced = errors.New("another process has taken over this Snowflake target")
+
+// changeLog is shared by all pipelines, since inserts wait for no lock.
+var changeLog = tableName{bookkeepingSchema, "SCHEMA_CHANGES"}
 
 // bookkeeping names a pipeline's own objects. Snowflake locks whole tables, so pipelines share none.
 type bookkeeping struct {
@@ -36,8 +36,9 @@ func bookkeepingOf(pipeline string) bookkeeping {
 	}
 }
 
-func (b bookkeeping) files() string { return "@" + b.stage + "/files/" }
-func (b bookkeeping) notes() string { return "@" + b.stage + "/notes/" }
+func (b bookkeeping) files() string   { return "@" + b.stage + "/files/" }
+func (b bookkeeping) shadows() string { return "@" + b.stage + "/shadows/" }
+func (b bookkeeping) notes() string   { return "@" + b.stage + "/notes/" }
 
 // position is the one row of the position table.
 type position struct {
@@ -49,6 +50,8 @@ type position struct {
 	lsn        event.LSN
 	commitTime int64
 	membership *pb.Membership
+	// moves are those that may have begun, and that no commit has kept.
+	moves []move
 }
 
 // State implements apply.Writer.
@@ -57,7 +60,7 @@ func (w *writer) State(ctx context.Context) (apply.State, error) {
 	if err != nil {
 		return apply.State{}, err
 	}
-	if _, exists, err := c.find(ctx, w.books.position); err != nil || !exists {
+	if exists, err := c.find(ctx, w.books.position); err != nil || !exists {
 		return apply.State{}, err
 	}
 	// Notes come first: a running writer removes one only after it has stored a later position.
@@ -69,8 +72,13 @@ func (w *writer) State(ctx context.Context) (apply.State, error) {
 	if err != nil {
 		return apply.State{}, err
 	}
-	tables, _, err := w.readTables(ctx, c)
+	tables, _, err := w.readTables(ctx, stored.moves)
+	if err != nil {
+		return apply.State{}, err
+	}
+	shadows, _, err := w.listShadows(ctx)
 	state, _ := notes.extend(stored, tables)
+	state.Shadows = describeShadows(shadows)
 	return state, err
 }
 
@@ -82,19 +90,49 @@ func (w *writer) Claim(ctx context.Context, membership *pb.Membership) (apply.St
 	if err := w.abortPredecessors(ctx); err != nil {
 		return apply.State{}, err
 	}
-	stored, tables, err := w.raiseEpoch(ctx, membership)
+	stored, err := w.raiseEpoch(ctx, membership)
 	if err != nil {
 		return apply.State{}, err
 	}
 	w.epoch, w.batch = stored.epoch, stored.batch
+	if err := w.undo(ctx, stored.moves); err != nil {
+		return apply.State{}, err
+	}
+	tables, err := w.claimTables(ctx)
+	if err != nil {
+		return apply.State{}, err
+	}
+	shadows, useless, err := w.listShadows(ctx)
+	if err != nil {
+		return apply.State{}, err
+	}
 	state, err := w.takeOverNotes(ctx, stored, tables)
 	if err != nil {
 		return apply.State{}, err
 	}
-	if err := w.session.exec(ctx, "REMOVE "+w.books.files()); err != nil {
-		return apply.State{}, err
+	w.shadows, state.Shadows = shadows, describeShadows(shadows)
+	for _, folder := range append(useless, w.books.files()) {
+		if err := w.session.exec(ctx, "REMOVE "+folder); err != nil {
+			return apply.State{}, err
+		}
 	}
 	return state, w.removeOldSpools()
+}
+
+// claimTables returns the stored states, and forgets those of dropped tables. Such a table is made again before it
+// is filled, and after a crash between the two it must not pass for filled.
+func (w *writer) claimTables(ctx context.Context) ([]*pb.TableState, error) {
+	tables, dropped, err := w.readTables(ctx, nil)
+	if err != nil || len(dropped) == 0 {
+		return tables, err
+	}
+	if err := w.beginWith(ctx, "moves_begun = 0"); err != nil {
+		return nil, err
+	}
+	if err := w.forgetTables(ctx, dropped); err != nil {
+		return nil, err
+	}
+	return tables, w.commitIf(ctx, func(stored position) bool { return stored.writer == w.id })
 }
 
 // createBookkeeping makes the position table last, so that it vouches for the rest.
@@ -103,7 +141,7 @@ func (w *writer) createBookkeeping(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, exists, err := c.find(ctx, w.books.position); err != nil || exists {
+	if exists, err := c.find(ctx, w.books.position); err != nil || exists {
 		return err
 	}
 	if err := c.ensureSchema(ctx, bookkeepingSchema); err != nil {
@@ -113,9 +151,11 @@ func (w *writer) createBookkeeping(ctx context.Context) error {
 		"CREATE STAGE IF NOT EXISTS " + w.books.stage,
 		"CREATE TABLE IF NOT EXISTS " + w.books.tables.String() +
 			" (source_schema VARCHAR COLLATE '', source_table VARCHAR COLLATE '', state VARCHAR, details VARCHAR)",
+		"CREATE TABLE IF NOT EXISTS " + changeLog.String() +
+			" (pipeline VARCHAR, applied_at TIMESTAMP_TZ, lsn VARCHAR, schema_name VARCHAR, table_name VARCHAR, change VARCHAR, detail VARCHAR)",
 		"CREATE TABLE IF NOT EXISTS " + w.books.position.String() +
 			" (pipeline VARCHAR, lsn VARCHAR, committed_at TIMESTAMP_TZ, commit_time NUMBER, version NUMBER," +
-			" epoch NUMBER, writer VARCHAR, batch VARCHAR, membership VARCHAR)",
+			" epoch NUMBER, writer VARCHAR, batch VARCHAR, membership VARCHAR, moves VARCHAR, moves_begun NUMBER)",
 	} {
 		if err := c.exec(ctx, statement); err != nil {
 			return err
@@ -169,13 +209,13 @@ func (w *writer) commitIf(ctx context.Context, ours func(position) bool) error {
 	return check()
 }
 
-func (w *writer) raiseEpoch(ctx context.Context, membership *pb.Membership) (stored position, tables []*pb.TableState, err error) {
+func (w *writer) raiseEpoch(ctx context.Context, membership *pb.Membership) (stored position, err error) {
 	encoded, err := protojson.Marshal(membership)
 	if err != nil {
-		return stored, nil, err
+		return stored, err
 	}
 	if err := w.begin(ctx); err != nil {
-		return stored, nil, err
+		return stored, err
 	}
 	// MERGE takes the table's lock even when it has no row, which INSERT would not.
 	err = w.session.exec(ctx, fmt.Sprintf(`MERGE INTO %s t USING (SELECT ? AS pipeline, ? AS writer, ? AS membership) s ON t.pipeline = s.pipeline `+
@@ -183,24 +223,12 @@ func (w *writer) raiseEpoch(ctx context.Context, membership *pb.Membership) (sto
 		`WHEN NOT MATCHED THEN INSERT (pipeline, lsn, version, epoch, writer, membership) VALUES (s.pipeline, '0/0', %d, 1, s.writer, s.membership)`,
 		w.books.position, apply.StateVersion), w.pipeline, w.id, string(encoded))
 	if err != nil {
-		return stored, nil, err
+		return stored, err
 	}
 	if stored, err = w.readPosition(ctx); err != nil {
-		return stored, nil, err
+		return stored, err
 	}
-	c, err := w.session.catalog(ctx, w.database)
-	if err != nil {
-		return stored, nil, err
-	}
-	tables, dropped, err := w.readTables(ctx, c)
-	if err != nil {
-		return stored, nil, err
-	}
-	// A dropped table is made again before it is filled. After a crash between the two, it must not pass for filled.
-	if err := w.forgetTables(ctx, dropped); err != nil {
-		return stored, nil, err
-	}
-	return stored, tables, w.commitIf(ctx, func(p position) bool { return p.writer == w.id })
+	return stored, w.commitIf(ctx, func(p position) bool { return p.writer == w.id })
 }
 
 func (w *writer) readPosition(ctx context.Context) (position, error) {
@@ -218,6 +246,12 @@ func (w *writer) readPosition(ctx context.Context) (position, error) {
 	if err := errors.Join(p.lsn.Scan(row["lsn"]), protojson.Unmarshal([]byte(row["membership"]), p.membership)); err != nil {
 		return position{}, damaged(w.books.position, err)
 	}
+	if begun := row.number("moves_begun"); begun > 0 {
+		if err := json.Unmarshal([]byte(row["moves"]), &p.moves); err != nil {
+			return position{}, damaged(w.books.position, err)
+		}
+		p.moves = p.moves[:min(int(begun), len(p.moves))]
+	}
 	return p, nil
 }
 
@@ -225,86 +259,25 @@ func damaged(name tableName, err error) error {
 	return fault.New("cannot read %s: %w", name, err).WithFix("restore it from Time Travel; only Tailrace may write to it")
 }
 
-// storePosition is the fence: it changes no row once another writer has raised the epoch.
-func (w *writer) storePosition(ctx context.Context, checkpoint apply.Checkpoint, batch string) error {
-	committedAt := "NULL"
-	if checkpoint.CommitTime != 0 {
-		committedAt = timeLiteral(time.UnixMicro(checkpoint.CommitTime))
+// beginWith begins a transaction by updating the position's row, which takes the lock that orders us against any
+// other writer. It is the fence: it finds no row once another writer has raised the epoch.
+func (w *writer) beginWith(ctx context.Context, set string, args ...any) error {
+	if err := w.begin(ctx); err != nil {
+		return err
 	}
-	changed, err := w.session.change(ctx, fmt.Sprintf(
-		"UPDATE %s SET lsn = ?, committed_at = %s, commit_time = ?, batch = ? WHERE epoch = ? AND writer = ?", w.books.position, committedAt),
-		checkpoint.Position.String(), checkpoint.CommitTime, batch, w.epoch, w.id)
+	changed, err := w.session.change(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE epoch = ? AND writer = ?", w.books.position, set), append(args, w.epoch, w.id)...)
 	if err == nil && changed != 1 {
 		return errFenced
 	}
 	return err
 }
 
-// readTables returns the stored states, apart from those whose tables are no longer in Snowflake.
-func (w *writer) readTables(ctx context.Context, c *catalog) (present, dropped []*pb.TableState, err error) {
-	rows, err := w.session.query(ctx, "SELECT details FROM "+w.books.tables.String()+" ORDER BY source_schema, source_table")
-	if err != nil {
-		return nil, nil, err
+// beginWithPosition begins the transaction of a commit, which keeps all moves so far, and leaves others to be undone.
+func (w *writer) beginWithPosition(ctx context.Context, checkpoint apply.Checkpoint, batch string, moves []move) error {
+	committedAt := "NULL"
+	if checkpoint.CommitTime != 0 {
+		committedAt = timeLiteral(time.UnixMicro(checkpoint.CommitTime))
 	}
-	for _, row := range rows {
-		state := &pb.TableState{}
-		if err := protojson.Unmarshal([]byte(row["details"]), state); err != nil {
-			return nil, nil, damaged(w.books.tables, err)
-		}
-		switch _, exists, err := c.find(ctx, tableNameOf(event.NameOf(state.Table))); {
-		case err != nil:
-			return nil, nil, err
-		case exists:
-			present = append(present, state)
-		default:
-			dropped = append(dropped, state)
-		}
-	}
-	w.remember(present)
-	return present, dropped, nil
-}
-
-func (w *writer) remember(states []*pb.TableState) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, state := range states {
-		name := event.NameOf(state.Table)
-		w.sources[tableNameOf(name)] = name
-	}
-}
-
-func (w *writer) forgetTables(ctx context.Context, states []*pb.TableState) error {
-	for states := range slices.Chunk(states, statesPerStatement) {
-		var args []any
-		where := joinEach(states, " OR ", func(_ int, state *pb.TableState) string {
-			args = append(args, state.Table.Schema, state.Table.Name)
-			return "source_schema = ? AND source_table = ?"
-		})
-		if err := w.session.exec(ctx, "DELETE FROM "+w.books.tables.String()+" WHERE "+where, args...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (w *writer) storeTables(ctx context.Context, states []*pb.TableState) error {
-	if err := w.forgetTables(ctx, states); err != nil {
-		return err
-	}
-	for states := range slices.Chunk(states, statesPerStatement) {
-		var args []any
-		for _, state := range states {
-			details, err := protojson.Marshal(state)
-			if err != nil {
-				return err
-			}
-			phase := strings.ToLower(strings.TrimPrefix(state.Phase.String(), "TABLE_PHASE_"))
-			args = append(args, state.Table.Schema, state.Table.Name, phase, string(details))
-		}
-		values := joinEach(states, ", ", func(int, *pb.TableState) string { return "(?, ?, ?, ?)" })
-		if err := w.session.exec(ctx, "INSERT INTO "+w.books.tables.String()+" (source_schema, source_table, state, details) VALUES "+values, args...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return w.beginWith(ctx, "lsn = ?, committed_at = "+committedAt+", commit_time = ?, batch = ?, moves = ?, moves_begun = ?",
+		checkpoint.Position.String(), checkpoint.CommitTime, batch, encodeMoves(moves), len(moves))
 }

@@ -90,3 +90,43 @@ func (t columnType) read(field string) string {
 	}
 	return "$1:" + quoteName(field) + "::" + t.sql
 }
+
+// digits returns how many digits a NUMBER has before and after the point.
+func digits(sql string) (whole, scale int, isNumber bool) {
+	_, err := fmt.Sscanf(sql, "NUMBER(%d,%d)", &whole, &scale)
+	return whole - scale, scale, err == nil
+}
+
+// contains reports whether one type differs from another at most by being wider, as ALTER COLUMN can make it.
+func contains(wide, narrow string) bool {
+	length := func(sql string) (n int) {
+		_, _ = fmt.Sscanf(sql, "VARCHAR(%d)", &n) // It stays zero for other types.
+		return n
+	}
+	wideWhole, wideScale, wideIsNumber := digits(wide)
+	whole, scale, isNumber := digits(narrow)
+	return wide == narrow || length(narrow) > 0 && length(wide) >= length(narrow) ||
+		wideIsNumber && isNumber && wideScale == scale && wideWhole >= whole
+}
+
+// converts reports whether a cast in Snowflake keeps every value of a type, and gives what PostgreSQL's would.
+func converts(from string, to *pb.Column) bool {
+	sql := typeOf(to).sql
+	whole, scale, isNumber := digits(from)
+	if toWhole, toScale, toNumber := digits(sql); toNumber {
+		return isNumber && toWhole >= whole && toScale >= scale
+	}
+	switch to.ValueTypeOid {
+	case pgtype.NumericOID:
+		return isNumber
+	case pgtype.TextOID, pgtype.VarcharOID:
+		return isNumber || from == "BOOLEAN"
+	case pgtype.Float8OID:
+		const exactDigits = 15
+		return isNumber && whole+scale <= exactDigits
+	case pgtype.TimestampOID, pgtype.TimestamptzOID:
+		// Our sessions are in UTC, and so is the source's when it changes between these without a rewrite.
+		return from == "DATE" || from == "TIMESTAMP_NTZ" || from == "TIMESTAMP_TZ"
+	}
+	return false
+}

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/event"
@@ -21,9 +23,9 @@ import (
 )
 
 type writer struct {
-	account  *account
-	session  *session
-	pipeline string
+	account *account
+	session *session
+	rights
 	database string
 	books    bookkeeping
 	// id names this writer's folders, on disk and in the stage.
@@ -33,22 +35,29 @@ type writer struct {
 	// epoch is what Claim raised the stored epoch to, and batch names the last commit.
 	epoch int64
 	batch string
-	// idleNote is the note that extends that commit, if any.
-	idleNote string
+	// idle holds the notes that extend that commit.
+	idle series
 
-	pending map[event.Name]*pending
-	// workTables holds the statement that made each of the session's work tables.
-	workTables map[tableName]string
+	// queue holds what has been written, in order, and pending the entry that takes each table's next changes.
+	queue   []queued
+	pending map[uint32]*pending
+	// workTables holds the session's temporary tables.
+	workTables map[tableName]bool
+	// dirty says that the stage may hold files of this writer's commits.
+	dirty bool
 
 	// mu guards what Check and Load share with the rest.
-	mu sync.Mutex
-	// sources maps each table that the pipeline has filled to its name in the source.
-	sources map[tableName]event.Name
-	shadows map[event.Name]*shadow
-	// loadFolders are those of finished loads, until no shadow needs them.
-	loadFolders []string
-	// dirty says that the stage may hold files of this writer.
-	dirty bool
+	mu      sync.Mutex
+	sources sources
+	// shadows are by their table's ID, and loads counts the loads that have begun.
+	shadows map[uint32]*shadow
+	loads   uint32
+}
+
+// queued has either changes to one table, or alterations that are simultaneous.
+type queued struct {
+	changes     *pending
+	alterations []*alteration
 }
 
 // Connect logs in to a target. The writer keeps its files in a folder of its own under spoolDir.
@@ -62,13 +71,13 @@ func Connect(ctx context.Context, pipeline string, target config.Target, spoolDi
 		return nil, err
 	}
 	w := &writer{
-		pipeline: pipeline, books: bookkeepingOf(pipeline), id: rand.Text(),
-		pending: make(map[event.Name]*pending), workTables: make(map[tableName]string),
-		sources: make(map[tableName]event.Name), shadows: make(map[event.Name]*shadow),
+		rights: rights{pipeline, target.CreateTables}, books: bookkeepingOf(pipeline), id: rand.Text(),
+		pending: make(map[uint32]*pending), workTables: make(map[tableName]bool),
+		sources: make(sources), shadows: make(map[uint32]*shadow),
 	}
 	// Writers of one target share a parent folder, so that each can clear away what those before it left.
-	place := event.Hash(fmt.Appendln(nil, hostOf(settings), settings.Port, settings.Database, pipeline))
-	if w.dir, err = filepath.Abs(filepath.Join(cmp.Or(spoolDir, os.TempDir()), fmt.Sprintf("snowflake-%016x", place), w.id)); err == nil {
+	parent := event.Hash(fmt.Appendln(nil, hostOf(settings), settings.Port, settings.Database, pipeline))
+	if w.dir, err = filepath.Abs(filepath.Join(cmp.Or(spoolDir, os.TempDir()), fmt.Sprintf("snowflake-%016x", parent), w.id)); err == nil {
 		err = os.MkdirAll(w.dir, 0o700)
 	}
 	if err != nil {
@@ -101,41 +110,58 @@ func (w *writer) login(ctx context.Context) (err error) {
 
 // Write implements apply.Writer. It only writes files.
 func (w *writer) Write(_ context.Context, batch *apply.Batch) error {
-	for _, alteration := range batch.Alterations {
-		if alteration.Activate == nil {
+	var alterations []*alteration
+	for _, given := range batch.Alterations {
+		a := newAlteration(given)
+		if a.changesNothing() {
+			// Changes that are written differently cannot join those before them.
+			if !proto.Equal(a.From.Policy, a.To.Policy) || a.From.Filter != a.To.Filter {
+				delete(w.pending, a.From.Id)
+			}
 			continue
 		}
-		load := apply.TableLoad{Table: alteration.To, Previous: alteration.From}
-		name := event.NameOf(load.Table)
-		w.mu.Lock()
-		loaded := w.shadows[name]
-		delete(w.shadows, name)
-		w.mu.Unlock()
-		if loaded == nil {
-			return fmt.Errorf("table %s is to be activated, but has not been loaded", name)
-		}
-		if earlier := w.pending[name]; earlier != nil {
-			earlier.empty()
-		}
-		w.pending[name] = &pending{table: newTable(load.Table), truncate: true, activation: &load, shadow: loaded}
-	}
-	for _, changes := range batch.Tables {
-		if changes.Folded == nil {
-			return errors.New("a Snowflake target cannot apply changes one by one")
-		}
-		name := event.NameOf(changes.Table)
-		p := w.pending[name]
-		if p == nil {
-			p = &pending{table: newTable(changes.Table)}
-		}
-		if err := p.spool(w.dir, batch.Encoding, changes.Folded); err != nil {
+		if err := w.take(a); err != nil {
 			return err
 		}
-		if p.truncate || len(p.steps) > 0 {
-			w.pending[name] = p
+		alterations = append(alterations, a)
+	}
+	if len(alterations) > 0 {
+		w.queue = append(w.queue, queued{alterations: alterations})
+	}
+	for _, changes := range batch.Tables {
+		p, known := w.pending[changes.Table.Id]
+		if !known {
+			p = &pending{table: newTable(changes.Table)}
+		}
+		if err := p.spool(w.dir, batch.Encoding, changes); err != nil {
+			return err
+		}
+		if !known && (p.truncate || len(p.steps) > 0) {
+			w.pending[changes.Table.Id], w.queue = p, append(w.queue, queued{changes: p})
 		}
 	}
 	return nil
+}
+
+// take ends the changes under an alteration's old description, and gives it the files that it needs.
+func (w *writer) take(a *alteration) error {
+	earlier := w.pending[a.From.GetId()]
+	delete(w.pending, a.From.GetId())
+	delete(w.pending, a.To.GetId())
+	if a.Activate != nil {
+		w.mu.Lock()
+		a.shadow = w.shadows[a.To.Id]
+		delete(w.shadows, a.To.Id)
+		w.mu.Unlock()
+		if a.shadow == nil {
+			return fmt.Errorf("table %s is to be activated, but has not been loaded", a.to)
+		}
+		// The load may be the remedy for a table that these changes do not fit.
+		if earlier != nil && !a.startsOver() && !event.Retains(a.From) && !event.Retains(a.To) {
+			earlier.discard()
+		}
+	}
+	return a.spoolInitialValues(w.dir)
 }
 
 // Methods implements apply.Writer. All tables are written in one way.
@@ -146,11 +172,6 @@ func (w *writer) Methods(_ context.Context, tables []*event.Table) ([]apply.Meth
 // Holds implements apply.Writer. Asking the source is cheaper than waking a warehouse.
 func (w *writer) Holds(_ context.Context, _ *event.Table, keys *event.Frame) ([]bool, error) {
 	return make([]bool, keys.Count), nil
-}
-
-// Prepare implements apply.Writer.
-func (w *writer) Prepare(context.Context, []*event.Table, bool) ([]string, error) {
-	return nil, errors.ErrUnsupported
 }
 
 // Close implements apply.Writer. What it fails to remove, the next Claim does.
@@ -166,14 +187,6 @@ func (w *writer) Close() {
 	}
 	_ = w.account.db.Close()
 	_ = os.RemoveAll(w.dir)
-}
-
-// newFolder names a folder of the stage for the files of one load or commit.
-func (w *writer) newFolder() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.dirty = true
-	return w.books.files() + w.id + "/" + rand.Text()[:12] + "/"
 }
 
 // removeOldSpools removes the folders of earlier writers.
