@@ -21,6 +21,10 @@ import (
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
+// outdatedPatience is the OutdatedError of a table at which it is loaded again. After the first, following the
+// catalog may be enough.
+const outdatedPatience = 2
+
 // firstPlanTimeout is how long a target that fails from the start waits to hear whether the pipeline exists.
 const firstPlanTimeout = 3 * time.Second
 
@@ -57,6 +61,8 @@ type applier struct {
 	decisions decisions
 	// overwriteAll is the answer to ConfirmOverwrite. It holds for the first load.
 	overwriteAll atomic.Bool
+	// outdated counts each table's OutdatedErrors.
+	outdated map[uint32]int
 	// refreshed holds the tables in replace mode whose load this process has committed.
 	refreshed map[uint32]bool
 }
@@ -64,7 +70,7 @@ type applier struct {
 // Run keeps a target up to date until ctx ends. It outlasts every failure, reporting it to control, but for one:
 // it returns the error of a target that does not work when the pipeline is first set up.
 func Run(ctx context.Context, b *bus.Bus, target Target, log *slog.Logger) error {
-	a := &applier{Target: target, Bus: b, log: log.With("target", target.Name), instance: rand.Text(), refreshed: make(map[uint32]bool)}
+	a := &applier{Target: target, Bus: b, log: log.With("target", target.Name), instance: rand.Text(), refreshed: make(map[uint32]bool), outdated: make(map[uint32]int)}
 	a.report = bus.NewReporter(b, bus.TargetReports,
 		&pb.TargetReport{Name: target.Name, Instance: a.instance, Phase: pb.TargetPhase_TARGET_PHASE_CONNECTING})
 	a.progress.report, a.report.Abridge = a.report, abridge
@@ -126,6 +132,11 @@ func (a *applier) serve(ctx context.Context) error {
 		}
 		if errors.Is(err, errRegranted) {
 			continue
+		}
+		if refusal, ok := errors.AsType[*OutdatedError](err); ok {
+			if a.outdated[refusal.TableID]++; a.outdated[refusal.TableID] <= outdatedPatience {
+				err = fault.Transient(err)
+			}
 		}
 		if err = named(a.Name, err); !fault.IsTransient(err) {
 			a.decisions.answer(waiting, err)

@@ -50,7 +50,7 @@ type batcher struct {
 	// next is what a commit would record now. It counts only while the last segment was not open.
 	next commit
 	open bool
-	// news says that something has arrived since the last commit.
+	// news says that something has arrived since the last commit that was not lazy.
 	news bool
 	// latest is the last transaction of which a change has gone into a batch.
 	latest event.LSN
@@ -134,6 +134,7 @@ func (b *batcher) pendingCommit(flush event.LSN) *commit {
 	pending := b.next
 	pending.changes += b.batch.changes
 	pending.urgent = b.cadence.urgent(pending.Position, flush)
+	pending.Lazy = b.cadence.lazy(pending.Position, flush, time.Now())
 	b.tables.fill(&pending.Checkpoint)
 	return &pending
 }
@@ -165,10 +166,10 @@ func (b *batcher) handed(j job) {
 	b.next.changes += j.batch.changes
 	b.batch, b.replays = NewBatch(b.Ordered), false
 	if j.commit != nil {
-		b.next.changes, b.next.loadedRows, b.news = 0, 0, false
+		b.next.changes, b.next.loadedRows, b.news = 0, 0, j.commit.Lazy
 		b.tables.stored()
 		b.recent.age()
-		b.cadence.commit(j.commit.Position, time.Now())
+		b.cadence.commit(j.commit.Position, j.commit.Lazy, time.Now())
 	}
 }
 

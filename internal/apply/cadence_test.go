@@ -28,7 +28,7 @@ func TestCadence(t *testing.T) {
 	} {
 		pace := cadence{freshness: freshness, eager: true}
 		pace.gather(maxGathered, start)
-		pace.commit(committed, start)
+		pace.commit(committed, false, start)
 		pace.eager = pace.eager || c.eager
 		for i, size := range c.gathered {
 			pace.gather(size, start.Add(time.Duration(i+1)*time.Second))

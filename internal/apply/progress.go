@@ -98,15 +98,17 @@ func (p *progress) loadAdvanced(table *event.Table, rows uint64) {
 	})
 }
 
-// committed records a job that is durable in the target.
+// committed records a commit.
 func (p *progress) committed(done *commit) {
 	p.report.Update(func(report *pb.TargetReport) {
 		if done.urgent || report.Failure != nil {
 			p.report.Repeat()
 		}
 		report.Failure = nil
-		report.AppliedLsn, report.AckedLsn, report.CommitTime = uint64(done.Position), uint64(done.Position), done.CommitTime
-		report.AckedSequence = max(report.AckedSequence, done.receipt.Sequence)
+		report.AppliedLsn, report.CommitTime = uint64(done.Position), done.CommitTime
+		if !done.Lazy {
+			report.AckedLsn, report.AckedSequence = report.AppliedLsn, max(report.AckedSequence, done.receipt.Sequence)
+		}
 		report.Changes += done.changes
 		report.LoadedRows += done.loadedRows
 		for _, table := range done.Tables {

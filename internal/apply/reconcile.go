@@ -243,3 +243,17 @@ func (s *tableSet) decide(c *catalog, kind pb.Decision_Kind, matches func(event.
 	}
 	return names
 }
+
+// judgeOutdated goes through the tables that have had an OutdatedError, after the catalog has been reconciled.
+// It forgives those whose definition has changed, and sends those that keep failing to be loaded.
+func (s *tableSet) judgeOutdated(counts map[uint32]int) {
+	for id, count := range counts {
+		switch e := s.entries[id]; {
+		case e == nil || e.latest == nil || slices.ContainsFunc(s.alterations, func(a Alteration) bool { return a.To.GetId() == id }) && count < outdatedPatience:
+			delete(counts, id)
+		case count >= outdatedPatience:
+			s.want(e, "the stream has a value that its present definition does not allow")
+			e.live, e.liveUntil = false, event.Stamp{Commit: s.position}
+		}
+	}
+}

@@ -96,6 +96,9 @@ func (b *batcher) activate(ctx context.Context) error {
 		return err
 	}
 	b.overwriteAll.Store(false)
+	for id := range missed {
+		delete(b.outdated, id)
+	}
 	maps.Copy(b.refreshed, b.tables.refreshed)
 	b.report.Tell(func(report *pb.TargetReport) { report.HoldLsn = 0 })
 	return nil

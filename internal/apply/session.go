@@ -73,6 +73,7 @@ func (s *session) run(ctx context.Context) error {
 	if err := tables.reconcile(c); err != nil {
 		return err
 	}
+	tables.judgeOutdated(s.outdated)
 	s.report.Tell(func(report *pb.TargetReport) {
 		showTables(report, tables)
 		report.AckedLsn, report.AwaitedLsn = uint64(state.Position), uint64(tables.awaited())
@@ -158,7 +159,7 @@ func (s *session) follow(ctx context.Context, group *errgroup.Group, from Checkp
 	segments, jobs := make(chan *segment, 1), make(chan job)
 	b := &batcher{
 		session: s, group: group, segments: segments, jobs: jobs, tables: tables,
-		cadence:  cadence{freshness: s.Freshness, committed: from.Position, committedAt: time.Now()},
+		cadence:  cadence{freshness: s.Freshness, synced: from.Position, committedAt: time.Now()},
 		batch:    NewBatch(s.Ordered),
 		next:     commit{Checkpoint: Checkpoint{Position: from.Position, CommitTime: from.CommitTime}},
 		catalogs: [2]uint64{catalog, catalog},

@@ -29,6 +29,8 @@ type tableSet struct {
 	due map[*entry]event.LSN
 	// stamp is that of the last catalog, and position is where the stream stands.
 	stamp, position event.LSN
+	// started says that the first load is over.
+	started bool
 	outbox
 }
 
@@ -64,7 +66,7 @@ type entry struct {
 
 func newTableSet(state Checkpoint, policyOf func(*event.Table) config.Policy, refreshed map[uint32]bool) *tableSet {
 	s := &tableSet{
-		policyOf: policyOf, refreshed: maps.Clone(refreshed), position: state.Position,
+		policyOf: policyOf, refreshed: maps.Clone(refreshed), position: state.Position, started: state.Position != 0,
 		entries: make(map[uint32]*entry), due: make(map[*entry]event.LSN),
 		outbox: outbox{changed: make(map[event.Name]*pb.TableState), reloads: make(map[event.Name]string)},
 	}
@@ -226,7 +228,7 @@ func (s *tableSet) activate(loads []TableLoad, snapshot event.Stamp) map[uint32]
 		s.alterations = append(s.alterations, Alteration{From: from, To: table, At: s.position, Activate: &snapshot, Overwrite: load.Overwrite})
 		if from != nil {
 			s.record(table, schema.Compare(from, table).Changes()...)
-		} else if s.position > snapshot.Commit {
+		} else if s.started {
 			s.record(table, schema.Change{Kind: "add table", Detail: schema.SourceName(table).String()})
 		}
 
@@ -244,6 +246,7 @@ func (s *tableSet) activate(loads []TableLoad, snapshot event.Stamp) map[uint32]
 			state.Table, state.Phase, state.LoadedAt = table, streaming, uint64(snapshot.Commit)
 		})
 	}
+	s.started = true
 	return missed
 }
 

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"maps"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
@@ -23,9 +24,11 @@ func (s *session) write(ctx context.Context, jobs <-chan job, consumer *bus.Cons
 			return context.Cause(ctx)
 		}
 		if !next.batch.empty() {
+			started := time.Now()
 			if err := s.writer.Write(ctx, next.batch); err != nil {
 				return err
 			}
+			s.log.Debug("wrote a batch", "changes", next.batch.changes, "took", time.Since(started))
 			written = true
 		}
 		done := next.commit
@@ -37,8 +40,9 @@ func (s *session) write(ctx context.Context, jobs <-chan job, consumer *bus.Cons
 				return err
 			}
 		}
-		written, stored = false, done.Position
-		consumer.Ack(done.receipt)
+		if written, stored = done.Lazy, done.Position; !done.Lazy {
+			consumer.Ack(done.receipt)
+		}
 		s.logChanges(done.Log)
 		if err := s.learnMethods(ctx, done.Tables); err != nil {
 			return err

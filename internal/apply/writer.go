@@ -22,6 +22,16 @@ var RunID, RunStartedAt = rand.Text(), time.Now()
 // ErrForeignRows is wrapped by the refusal to load a table that has rows which the pipeline did not write.
 var ErrForeignRows = errors.New("holds rows that this pipeline did not write")
 
+// OutdatedError is a target's refusal of a value that the table's definition may have allowed when it was written,
+// such as an enum label. If the catalog does not explain it, the table is loaded again.
+type OutdatedError struct {
+	TableID uint32
+	Err     error
+}
+
+func (e *OutdatedError) Error() string { return e.Err.Error() }
+func (e *OutdatedError) Unwrap() error { return e.Err }
+
 // Writer is one session with a target. The tables that it is given have their names and policies in the target.
 //
 // Its methods are called one at a time, except that Check, Load and Holds may run beside the others, so they need
@@ -88,6 +98,8 @@ type Checkpoint struct {
 	Forgotten []event.Name
 	// Tables holds the states that have changed. Each replaces the stored one of the same schema and name.
 	Tables []*pb.TableState
+	// Lazy allows the commit to become durable only with the next one that is not lazy. It is not acked until then.
+	Lazy bool
 	// Log is to be added to the target's table of schema changes.
 	Log []LogEntry
 }

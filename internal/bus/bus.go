@@ -20,11 +20,6 @@ import (
 )
 
 const (
-	// formatVersion is the version of every message. A reader refuses any other.
-	formatVersion = "1"
-	versionHeader = "Tailrace-Version"
-	tableHeader   = "Tailrace-Table"
-
 	// minPayload is the largest message that is sent, which is NATS's default limit.
 	minPayload = 1 << 20
 	ackTimeout = 10 * time.Second
@@ -100,7 +95,7 @@ func (b *Bus) MaxBytes() uint64 { return uint64(b.settings.MaxBytes) }
 
 // Announce sends a message to whoever listens on the topic now. It may be lost.
 func (b *Bus) Announce(topic Topic, message proto.Message) error {
-	msg, err := encode(b.subject(topic), message)
+	msg, err := encode(b.subject(topic), message, nil)
 	if err != nil {
 		return err
 	}
@@ -125,28 +120,6 @@ func Listen[M any, P Message[M]](ctx context.Context, b *Bus, topic Topic, handl
 		return lost(err)
 	}
 	context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
-	return nil
-}
-
-func encode(subject string, message proto.Message) (*nats.Msg, error) {
-	data, err := proto.Marshal(message)
-	if err != nil {
-		return nil, fmt.Errorf("encoding a message for %s: %w", subject, err)
-	}
-	return &nats.Msg{Subject: subject, Data: data, Header: nats.Header{versionHeader: {formatVersion}}}, nil
-}
-
-// ErrUnreadable marks a message that is corrupt or has an unknown format.
-var ErrUnreadable = errors.New("a message on the bus is unreadable")
-
-func decode(header nats.Header, data []byte, into proto.Message) error {
-	if version := header.Get(versionHeader); version != formatVersion {
-		return fault.New("%w: it has format version %q, and this Tailrace reads version %s", ErrUnreadable, version, formatVersion).
-			WithFix("run the same version of Tailrace in every service, and let nothing else publish to its subjects")
-	}
-	if err := proto.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%w: %w", ErrUnreadable, err)
-	}
 	return nil
 }
 

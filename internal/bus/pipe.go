@@ -84,7 +84,7 @@ type receiver struct {
 }
 
 func (b *Bus) request(topic Topic, request proto.Message) (*receiver, error) {
-	msg, err := encode(b.subject(topic), request)
+	msg, err := encode(b.subject(topic), request, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -184,6 +184,7 @@ type Sender struct {
 	silence  *time.Timer
 	consumed watch.Value[uint64]
 	sent     uint64
+	buffer   []byte
 
 	mu      sync.Mutex // keeps packets and heartbeats in the order of their numbers
 	packets uint64
@@ -246,8 +247,8 @@ func (b *Bus) accept(ctx context.Context, inbox string) (*Sender, error) {
 
 // Send sends a packet, waiting while the receiver is too far behind. It must not be called concurrently.
 func (s *Sender) Send(ctx context.Context, packet *pb.Packet) error {
-	data, err := proto.Marshal(packet)
-	if err != nil {
+	data, err := proto.MarshalOptions{}.MarshalAppend(s.buffer[:0], packet)
+	if s.buffer = data; err != nil {
 		return fmt.Errorf("encoding a packet: %w", err)
 	}
 	for {

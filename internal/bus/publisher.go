@@ -37,8 +37,9 @@ type Addressed struct {
 // Each message names the sequence that it must follow. So a refused message takes its successors with it,
 // and a publisher that another has overtaken fails within a flight. Readers discard what two epochs have interleaved.
 type Publisher struct {
-	bus  *Bus
-	last uint64
+	bus    *Bus
+	last   uint64
+	buffer []byte
 }
 
 // Publisher returns a publisher that continues after the stream's present end.
@@ -78,7 +79,7 @@ func (p *Publisher) fly(ctx context.Context, events []Addressed) (stored int, er
 		if err != nil {
 			return 0, err
 		}
-		acks, size = append(acks, ack), size+len(msg.Data)
+		acks, size, p.buffer = append(acks, ack), size+len(msg.Data), msg.Data
 	}
 	// Await every answer, so that no message of this flight is still under way when it is sent again.
 	for _, ack := range acks {
@@ -103,9 +104,9 @@ func (p *Publisher) fly(ctx context.Context, events []Addressed) (stored int, er
 func (p *Publisher) message(e Addressed) (*nats.Msg, error) {
 	frame := e.Event.GetFrame()
 	if frame == nil {
-		return encode(p.bus.commitSubject(), e.Event)
+		return encode(p.bus.commitSubject(), e.Event, p.buffer)
 	}
-	msg, err := encode(p.bus.tableSubject(e.Table.Schema, e.Table.Table), e.Event)
+	msg, err := encode(p.bus.tableSubject(e.Table.Schema, e.Table.Table), e.Event, p.buffer)
 	if err == nil {
 		msg.Header.Set(tableHeader, strconv.FormatUint(uint64(frame.TableId), 10))
 	}

@@ -2,6 +2,7 @@ package event
 
 import (
 	"slices"
+	"sync"
 
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
@@ -22,23 +23,32 @@ type Builder struct {
 
 	frame    *pb.Frame
 	previous Stamp
-	// The last frame's sizes predict the next one's, which saves growing its slices step by step.
-	lastChanges, lastBytes int
+}
+
+// A frame that outgrows smallFrame moves into a full-sized one from fullFrames. Small ones stay small, since
+// thousands of tables may each have one.
+const smallFrame = FrameSize / 16
+
+var fullFrames = sync.Pool{New: func() any { return &pb.Frame{Rows: make([]byte, 0, FrameSize)} }}
+
+// Recycle lets a Builder reuse the memory of a frame that nothing refers to any more.
+func Recycle(frame *pb.Frame) {
+	if cap(frame.GetRows()) == FrameSize && !frame.Continued {
+		fullFrames.Put(frame)
+	}
 }
 
 // Add appends a change, copying its rows.
 func (b *Builder) Add(change *Change) {
 	if b.frame == nil {
-		changes, bytes := b.lastChanges+b.lastChanges/16, b.lastBytes+b.lastBytes/16
-		b.previous = Stamp{}
-		b.frame = &pb.Frame{
-			TableId: b.TableID, Layout: b.Layout, Shape: b.Shape, Encoding: b.Encoding,
-			Operations:       make([]byte, 0, changes),
-			CommitLsnDeltas:  make([]uint64, 0, changes),
-			CommitTimeDeltas: make([]int64, 0, changes),
-			Ordinals:         make([]uint64, 0, changes),
-			Rows:             make([]byte, 0, bytes),
-		}
+		b.frame, b.previous = new(pb.Frame), Stamp{}
+	}
+	if small := b.frame; len(small.Rows) > smallFrame && cap(small.Rows) < FrameSize {
+		full := fullFrames.Get().(*pb.Frame)
+		full.Rows, full.Operations = append(full.Rows[:0], small.Rows...), append(full.Operations[:0], small.Operations...)
+		full.CommitLsnDeltas = append(full.CommitLsnDeltas[:0], small.CommitLsnDeltas...)
+		full.CommitTimeDeltas = append(full.CommitTimeDeltas[:0], small.CommitTimeDeltas...)
+		full.Ordinals, b.frame = append(full.Ordinals[:0], small.Ordinals...), full
 	}
 	op := change.Operation
 	if op == Update && change.Old != nil {
@@ -64,7 +74,7 @@ func (b *Builder) Full() bool {
 // Take returns the frame built so far and starts another.
 func (b *Builder) Take() *pb.Frame {
 	frame := b.frame
-	b.frame, b.lastChanges, b.lastBytes = nil, len(frame.Operations), min(len(frame.Rows), FrameSize)
+	frame.TableId, frame.Layout, frame.Shape, frame.Encoding, b.frame = b.TableID, b.Layout, b.Shape, b.Encoding, nil
 	return frame
 }
 

@@ -56,8 +56,8 @@ type Set struct {
 	// lenient keeps deleted rows, and tracked matches rows by all their values.
 	lenient, tracked bool
 	width            int // how many leading values hold the whole key
-	rows             []Row
-	// byKey finds the live rows among rows[:indexed], by the hash of their current key. Rows are indexed only
+	rows             pagedRows
+	// byKey finds the live rows among the first indexed, by the hash of their current key. Rows are indexed only
 	// when an update or delete looks for one, so a run of inserts costs no hashing.
 	byKey   map[uint64]int32
 	indexed int
@@ -79,11 +79,14 @@ func New(table *event.Table) *Set {
 	return s
 }
 
+// Len returns at least the number of Rows.
+func (s *Set) Len() int { return s.rows.count }
+
 // Rows yields every row that the changes affect, in order of first appearance.
 func (s *Set) Rows() iter.Seq[*Row] {
 	return func(yield func(*Row) bool) {
-		for i := range s.rows {
-			if row := &s.rows[i]; (row.Before != nil || row.After != nil) && !yield(row) {
+		for i := range s.rows.count {
+			if row := s.rows.at(i); (row.Before != nil || row.After != nil) && !yield(row) {
 				return
 			}
 		}
@@ -94,7 +97,7 @@ func (s *Set) Rows() iter.Seq[*Row] {
 func (s *Set) Add(change *event.Change) {
 	switch change.Operation {
 	case event.Insert:
-		s.append(Row{After: change.New, Stamp: change.Stamp})
+		s.rows.add(Row{After: change.New, Stamp: change.Stamp})
 	case event.Truncate:
 		s.truncate(change.Stamp)
 	default:
@@ -104,22 +107,14 @@ func (s *Set) Add(change *event.Change) {
 
 func (s *Set) truncate(stamp event.Stamp) {
 	if !s.lenient || !event.Retains(s.table) {
-		s.rows = nil
+		s.rows = pagedRows{}
 	}
-	for i := range s.rows {
-		if row := &s.rows[i]; !row.Deleted {
+	for i := range s.rows.count {
+		if row := s.rows.at(i); !row.Deleted {
 			row.Deleted, row.Stamp = true, stamp
 		}
 	}
-	s.Truncated, s.byKey, s.indexed = true, nil, len(s.rows)
-}
-
-func (s *Set) append(row Row) {
-	if len(s.rows) == cap(s.rows) {
-		// Doubling copies far less than append's growth of a quarter.
-		s.rows = slices.Grow(s.rows, max(4, len(s.rows)))
-	}
-	s.rows = append(s.rows, row)
+	s.Truncated, s.byKey, s.indexed = true, nil, s.rows.count
 }
 
 // modify folds in an update or delete, and returns its row.
@@ -127,15 +122,15 @@ func (s *Set) modify(change *event.Change) Row {
 	if s.byKey == nil {
 		s.byKey = make(map[uint64]int32)
 	}
-	for ; s.indexed < len(s.rows); s.indexed++ {
-		s.link(s.indexed, s.hash(s.rows[s.indexed].After))
+	for ; s.indexed < s.rows.count; s.indexed++ {
+		s.link(s.indexed, s.hash(s.rows.at(s.indexed).After))
 	}
 
 	hash := s.hash(change.Identity())
 	i, found := s.find(hash)
 	if !found {
-		i = len(s.rows)
-		s.append(Row{Before: change.Identity()})
+		i = s.rows.count
+		s.rows.add(Row{Before: change.Identity()})
 		s.indexed++
 	}
 	staysPut := change.Operation == event.Update && change.Old == nil
@@ -143,7 +138,7 @@ func (s *Set) modify(change *event.Change) Row {
 		s.unlink(i, hash)
 	}
 
-	row := &s.rows[i]
+	row := s.rows.at(i)
 	row.Stamp = change.Stamp
 	if s.lenient && (change.New == nil || !staysPut && len(s.table.Key) > 0 && !s.sameKey(change.Old, change.New)) {
 		last := *row
@@ -154,9 +149,9 @@ func (s *Set) modify(change *event.Change) Row {
 			*row = last
 			return last
 		}
-		s.append(last)
+		s.rows.add(last)
 		s.indexed++
-		row = &s.rows[i]
+		row = s.rows.at(i)
 	}
 	if found && change.Partial {
 		row.After, row.Partial = s.overlay(row.After, change.New)
@@ -215,8 +210,8 @@ func (s *Set) sameKey(a, b event.Row) bool {
 }
 
 func (s *Set) find(hash uint64) (int, bool) {
-	for next := s.byKey[hash]; next != 0; next = s.rows[next-1].next {
-		if s.isWanted(s.rows[next-1].After) {
+	for next := s.byKey[hash]; next != 0; next = s.rows.at(int(next - 1)).next {
+		if s.isWanted(s.rows.at(int(next - 1)).After) {
 			return int(next - 1), true
 		}
 	}
@@ -224,19 +219,19 @@ func (s *Set) find(hash uint64) (int, bool) {
 }
 
 func (s *Set) link(i int, hash uint64) {
-	s.rows[i].next, s.byKey[hash] = s.byKey[hash], int32(i+1)
+	s.rows.at(i).next, s.byKey[hash] = s.byKey[hash], int32(i+1)
 }
 
 func (s *Set) unlink(i int, hash uint64) {
 	at := s.byKey[hash]
 	if at == int32(i+1) {
-		s.byKey[hash] = s.rows[i].next
+		s.byKey[hash] = s.rows.at(i).next
 		return
 	}
-	for s.rows[at-1].next != int32(i+1) {
-		at = s.rows[at-1].next
+	for s.rows.at(int(at-1)).next != int32(i+1) {
+		at = s.rows.at(int(at - 1)).next
 	}
-	s.rows[at-1].next = s.rows[i].next
+	s.rows.at(int(at - 1)).next = s.rows.at(i).next
 }
 
 // overlay fills the Unchanged values of newer from older, and reports whether any remain.

@@ -52,7 +52,11 @@ func (w *writer) check(ctx context.Context, conn *pgx.Conn, loads []apply.TableL
 			return err
 		}
 	}
-	if err := (&provider{conn: conn, createOnly: true}).provide(ctx, loads, missing); err != nil {
+	p := &provider{conn: conn, createOnly: true}
+	if err := p.provide(ctx, loads, missing); err != nil {
+		return err
+	}
+	if _, err := p.tablesFirst(ctx, loads, missing); err != nil {
 		return err
 	}
 	if err := checkNeeds(ctx, conn, tablesOf(loads), missing); err != nil {

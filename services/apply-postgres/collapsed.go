@@ -121,6 +121,9 @@ func (t *targetTable) classify(folded *fold.Set, encoding event.Encoding, handsO
 			values = by.FirstValues(values, int(t.Key[0])+1)
 			prefix = keyPrefix(values[t.Key[0]].Data, encoding, t.Columns[t.Key[0]].ValueTypeOid)
 		}
+		if len(*set) == sliceRows {
+			*set = slices.Grow(*set, folded.Len())
+		}
 		*set = append(*set, sortedRow{prefix, row})
 	}
 	for row := range folded.Rows() {

@@ -145,6 +145,7 @@ func (w *writer) Prepare(ctx context.Context, tables []*event.Table, dryRun bool
 		}
 		defer func() { _, _ = w.conn.Exec(ctx, "ROLLBACK") }() // Closing would too.
 	}
+	tables = inCreationOrder(tables)
 	shapes, err := readShapes(ctx, w.conn, tables)
 	if err != nil {
 		return nil, err
@@ -158,9 +159,6 @@ func (w *writer) Prepare(ctx context.Context, tables []*event.Table, dryRun bool
 	p := &provider{conn: w.conn, createOnly: true}
 	if err := p.provide(ctx, loads, tablesOf(loads)); err != nil {
 		return nil, err
-	}
-	if err := checkNeeds(ctx, w.conn, tablesOf(loads), tablesOf(loads)); err != nil {
-		return nil, postgres.Classify(err)
 	}
 	// A dry run only lists the rest, which could take long and lock tables.
 	run := p.run

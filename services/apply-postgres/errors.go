@@ -3,13 +3,16 @@ package applypostgres
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 	"github.com/tailrace/tailrace/internal/schema"
+	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
 func writeError(table *event.Table, err error) error {
@@ -17,11 +20,16 @@ func writeError(table *event.Table, err error) error {
 	switch {
 	case postgres.HasCode(err, codeUnique):
 		return fault.New("%w", err).WithFix("remove the row that is in the way, or %s", resyncFix(table))
-	case postgres.HasCode(err, codeInvalidText, codeNotNull):
-		// The source may have just added an enum label or dropped a NOT NULL. The next session follows that first.
-		return fault.Transient(err)
+	case postgres.HasCode(err, codeInvalidText) || violatesSourcesNotNull(table, err):
+		return &apply.OutdatedError{TableID: table.Id, Err: err}
 	}
 	return err
+}
+
+func violatesSourcesNotNull(table *event.Table, err error) bool {
+	violation, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && violation.Code == codeNotNull &&
+		slices.ContainsFunc(schema.Columns(table), func(c *pb.Column) bool { return c.NotNull && c.Name == violation.ColumnName })
 }
 
 func resyncFix(table *event.Table) string {

@@ -54,11 +54,15 @@ func (p *provider) provide(ctx context.Context, loads []apply.TableLoad, created
 			for _, dependency := range load.Table.Dependencies {
 				what := strings.ToLower(strings.TrimPrefix(dependency.Kind.String(), "KIND_")) + " " + nameOf(dependency)
 				earlier := schema.Earlier(load.Previous, dependency)
-				if done[what] || renamesOnly && (earlier == nil || nameOf(earlier) == nameOf(dependency) && !renamesMembers(earlier, dependency)) {
+				if done[what] || dependency.Kind == pb.Dependency_KIND_TABLE || renamesOnly && (earlier == nil || nameOf(earlier) == nameOf(dependency) && !renamesMembers(earlier, dependency)) {
 					continue
 				}
 				done[what] = true
-				if err := p.dependency(ctx, dependency, earlier); err != nil {
+				err := p.setAside(ctx, dependency, load.Previous)
+				if err == nil {
+					err = p.dependency(ctx, dependency, earlier)
+				}
+				if err != nil {
 					return explainProviding(err, "the "+what, load.Table)
 				}
 			}
@@ -101,6 +105,52 @@ FROM (SELECT) AS always LEFT JOIN pg_namespace n ON n.nspname = $2 LEFT JOIN pg_
 func (p *provider) presence(ctx context.Context, d *pb.Dependency) (exists bool, members []string, err error) {
 	err = p.conn.QueryRow(ctx, presenceSQL, int(d.Kind), d.Schema, d.Name).Scan(&exists, &members)
 	return exists, members, err
+}
+
+// setAside makes way for a type that the source has dropped and created again as something else.
+// An enum needs none: it just gains the new labels.
+func (p *provider) setAside(ctx context.Context, wanted *pb.Dependency, previous *event.Table) error {
+	for _, old := range previous.GetDependencies() {
+		if p.createOnly || nameOf(old) != nameOf(wanted) || old.Oid == wanted.Oid || old.Kind == pb.Dependency_KIND_EXTENSION ||
+			old.Kind == wanted.Kind && old.Kind != pb.Dependency_KIND_COMPOSITE && old.Definition == wanted.Definition {
+			continue
+		}
+		aside := &pb.Dependency{Kind: old.Kind, Schema: old.Schema, Name: schema.AsideName(old.Name, event.LSN(old.Oid), maxNameBytes)}
+		if done, _, err := p.presence(ctx, aside); err != nil || done {
+			return err
+		}
+		return p.run(ctx, renameDependencySQL(old, aside)...)
+	}
+	return nil
+}
+
+// tablesFirst creates the missing tables ahead of their rows if some column names a table, as its type or in its
+// values. It reports whether it did.
+func (p *provider) tablesFirst(ctx context.Context, loads []apply.TableLoad, missing []*event.Table) (bool, error) {
+	if !slices.ContainsFunc(loads, func(load apply.TableLoad) bool { return refersToTables(load.Table) }) {
+		return false, nil
+	}
+	for _, table := range inCreationOrder(missing) {
+		if err := p.run(ctx, createTableSQL(quotedName(table), table, true)); err != nil {
+			return false, explainProviding(err, "its columns' types", table)
+		}
+		if _, err := addKeys(ctx, p.conn, table, missingKeys(quotedName(table), table, nil)); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func refersToTables(table *event.Table) bool {
+	return slices.ContainsFunc(table.Dependencies, func(d *pb.Dependency) bool { return d.Kind == pb.Dependency_KIND_TABLE }) ||
+		slices.ContainsFunc(table.Columns, func(c *pb.Column) bool {
+			return strings.HasPrefix(c.UnmodifiedType, "regclass") || strings.HasPrefix(c.UnmodifiedType, "regtype")
+		})
+}
+
+// inCreationOrder puts each table after those whose row types it uses, since it depends on all that they do.
+func inCreationOrder(tables []*event.Table) []*event.Table {
+	return slices.SortedStableFunc(slices.Values(tables), func(a, b *event.Table) int { return len(a.Dependencies) - len(b.Dependencies) })
 }
 
 func (p *provider) dependency(ctx context.Context, wanted, earlier *pb.Dependency) error {
@@ -194,7 +244,14 @@ func memberChanges(wanted, earlier *pb.Dependency, have []string) []string {
 	for i, member := range wanted.Members {
 		names[i] = member.Name
 	}
-	if slices.Equal(names, have) || wanted.Kind != pb.Dependency_KIND_ENUM && wanted.Kind != pb.Dependency_KIND_COMPOSITE {
+	// An attribute that was dropped is another than one added under its name.
+	replaced := func(name string) bool {
+		i := slices.Index(names, name)
+		_, known := earlierName(earlier, wanted.Members[i])
+		return wanted.Kind == pb.Dependency_KIND_COMPOSITE && earlier != nil && !known &&
+			slices.ContainsFunc(earlier.Members, func(m *pb.Dependency_Member) bool { return m.Name == name })
+	}
+	if slices.Equal(names, have) && !slices.ContainsFunc(names, replaced) || wanted.Kind != pb.Dependency_KIND_ENUM && wanted.Kind != pb.Dependency_KIND_COMPOSITE {
 		return nil
 	}
 	enum, alter, noun := wanted.Kind == pb.Dependency_KIND_ENUM, "ALTER TYPE "+nameOf(wanted)+" ", "ATTRIBUTE "
@@ -217,11 +274,13 @@ func memberChanges(wanted, earlier *pb.Dependency, have []string) []string {
 		have[i] = name
 	}
 	statements = append(statements, second...)
-	for _, name := range have {
-		if !enum && !slices.Contains(names, name) {
+	have = slices.DeleteFunc(have, func(name string) bool {
+		gone := !enum && (!slices.Contains(names, name) || replaced(name))
+		if gone {
 			statements = append(statements, alter+"DROP ATTRIBUTE "+memberName(wanted, name))
 		}
-	}
+		return gone
+	})
 	for i, member := range wanted.Members {
 		if slices.Contains(have, member.Name) {
 			continue

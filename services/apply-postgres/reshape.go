@@ -217,14 +217,20 @@ func (r *reshaping) retypeColumns(ctx context.Context) error {
 func (r *reshaping) retype(ctx context.Context, column *shapeColumn, wanted *pb.Column) error {
 	name := postgres.QuoteIdentifier(column.Name)
 	using := func(value string) string { return r.alterColumn(column.Name, "TYPE "+typeSQL(wanted)+" USING "+value) }
-	statements := []string{using(name + "::" + wanted.UnmodifiedType)}
-	if event.Retains(r.To) {
-		// No load brings these values back, so they must survive the way there and back. Dividing by zero says no.
-		statements = slices.Insert(statements, 0, fmt.Sprintf("SELECT 1 / (count(*) = 0)::int FROM %s WHERE %s::%s::%s::text IS DISTINCT FROM %[2]s::text",
-			r.shape.only(r.To), name, wanted.Type, column.Type))
+	convert := func(via string) []string {
+		statements := []string{using(name + via + "::" + wanted.UnmodifiedType)}
+		if event.Retains(r.To) {
+			// No load brings these values back, so they must survive the way there and back. Dividing by zero says no.
+			statements = slices.Insert(statements, 0, fmt.Sprintf("SELECT 1 / (count(*) = 0)::int FROM %s WHERE %s%s::%s%[3]s::%[5]s::text IS DISTINCT FROM %[2]s::text",
+				r.shape.only(r.To), name, via, wanted.Type, column.Type))
+		}
+		return statements
 	}
-	if converted, err := r.attempt(ctx, statements...); converted || err != nil {
-		return err
+	statements := convert("")
+	for _, way := range [][]string{statements, convert("::text")} {
+		if converted, err := r.attempt(ctx, way...); converted || err != nil {
+			return err
+		}
 	}
 	inKey := slices.Contains(event.KeyNames(r.To), column.Name) || slices.Contains(r.To.PrimaryKey, column.Name)
 	switch {

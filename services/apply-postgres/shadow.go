@@ -84,7 +84,12 @@ func (w *writer) createShadows(ctx context.Context, conn *pgx.Conn, loads []appl
 			missing = append(missing, load.Table)
 		}
 	}
-	if err := (&provider{conn: conn}).provide(ctx, loads, missing); err != nil {
+	p := &provider{conn: conn}
+	if err := p.provide(ctx, loads, missing); err != nil {
+		return nil, err
+	}
+	created, err := p.tablesFirst(ctx, loads, missing)
+	if err != nil {
 		return nil, err
 	}
 
@@ -92,7 +97,7 @@ func (w *writer) createShadows(ctx context.Context, conn *pgx.Conn, loads []appl
 	var statements []string
 	for i, load := range loads {
 		s, name, schema := &shadow{table: load.Table}, w.shadowName(load.Table), "tailrace"
-		if s.becomesTable = shapes[i] == nil && !event.Appends(load.Table); s.becomesTable {
+		if s.becomesTable = shapes[i] == nil && !created && !event.Appends(load.Table); s.becomesTable {
 			schema = load.Table.Schema
 		}
 		s.name, shadows[load.Table.Id] = postgres.QuoteIdentifier(schema, name), s

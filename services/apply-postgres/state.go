@@ -241,6 +241,9 @@ func (w *writer) Commit(ctx context.Context, checkpoint apply.Checkpoint) error 
 		p.sendText(storeTableSQL, w.pipeline, state.Table.Schema, state.Table.Name, event.PhaseName(state.Phase), descriptions[i])
 	}
 	p.sendText(storePositionSQL, w.pipeline, strconv.FormatInt(w.epoch, 10), w.position.String(), checkpoint.Position.String(), committedAt)
+	if checkpoint.Lazy {
+		p.sendText("SET LOCAL synchronous_commit = off")
+	}
 	p.sendText("COMMIT")
 	err := p.finish()
 	if postgres.HasCode(err, codeNotNull) {

@@ -99,7 +99,7 @@ type indexRow struct {
 
 const indexesSQL = `
 SELECT indrelid, indisprimary, indisreplident, indimmediate, (indkey::int2[])[0:indnkeyatts - 1],
-       ARRAY(SELECT ` + postgres.IndexEqualsSQL + ` FROM generate_series(0, i.indnkeyatts - 1) AS k ORDER BY k)
+       ARRAY(SELECT coalesce(` + postgres.IndexEqualsSQL + `, '=') FROM generate_series(0, i.indnkeyatts - 1) AS k ORDER BY k)
 FROM pg_index i WHERE indrelid = ANY ($1) AND (indisprimary OR indisreplident) AND indisvalid`
 
 type publicationRow struct {

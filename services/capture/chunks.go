@@ -14,7 +14,7 @@ import (
 
 const (
 	// minChunk is small, because nothing of a chunk arrives before all of it is decoded.
-	minChunk = 16 << 20
+	minChunk = 4 << 20
 	// headMargin keeps a chunk away from the flush position, which may lie inside a record and block the read.
 	headMargin = 1 << 20
 )
@@ -33,7 +33,6 @@ func (f *feed) readChunks(ctx context.Context) error {
 	if err := f.checkCopy(confirmed, err); err != nil {
 		return err
 	}
-	f.log.Debug("reading a backlog in chunks", "from", f.assembler.reached)
 	if confirmed != f.assembler.reached.String() {
 		if err := slot.advance(ctx, f.assembler.reached); err != nil {
 			return err
@@ -67,6 +66,7 @@ func (f *feed) readChunks(ctx context.Context) error {
 			}
 			return f.refreshWAL()
 		}
+		f.log.Debug("reading a chunk", "from", f.assembler.closed, "to", end, "decoding_from", slot.restart)
 		if err := f.readChunk(ctx, conn.PgConn(), slot.name, end); err != nil {
 			return err
 		}
@@ -86,11 +86,14 @@ func nextChunk(restart, position, head, stop event.LSN) (end event.LSN, more boo
 	if position >= goal || reread > maxReread {
 		return 0, false
 	}
-	size := max(minChunk, reread)
-	if goal-position < size+size/2 {
-		return goal, true
+	// The last chunk costs most, so the ends are laid out backwards from the goal, each a part of the way to the next.
+	for end = goal; ; {
+		nearer := position - reread + (end-position+reread)*2/5
+		if nearer < position+max(minChunk, reread) {
+			return end, true
+		}
+		end = nearer
 	}
-	return position + size, true
 }
 
 func (f *feed) readChunk(ctx context.Context, conn *pgconn.PgConn, slot string, end event.LSN) error {

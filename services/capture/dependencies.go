@@ -69,10 +69,10 @@ const neededTypesSQL = `ARRAY(
     UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = used.oid
     UNION ALL SELECT rngtypid FROM pg_range whole WHERE (to_jsonb(whole) ->> 'rngmultitypid')::oid = used.oid)`
 
-// Arrays and multiranges come with their element's type, and a table's row type cannot be made.
+// Arrays and multiranges come with their element's type.
 var dependencyKinds = map[string]pb.Dependency_Kind{
 	"extension": pb.Dependency_KIND_EXTENSION, collationKind: pb.Dependency_KIND_COLLATION, "e": pb.Dependency_KIND_ENUM,
-	"d": pb.Dependency_KIND_DOMAIN, "c": pb.Dependency_KIND_COMPOSITE, "r": pb.Dependency_KIND_RANGE,
+	"d": pb.Dependency_KIND_DOMAIN, "c": pb.Dependency_KIND_COMPOSITE, "r": pb.Dependency_KIND_RANGE, "table": pb.Dependency_KIND_TABLE,
 }
 
 // dependencies collects what a table needs, each thing after those that it needs itself.

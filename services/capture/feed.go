@@ -16,7 +16,7 @@ const (
 	// backlogThreshold is the WAL backlog above which SQL chunks pay for their set-up.
 	backlogThreshold = 8 << 20
 	// maxReread bounds the WAL that a chunk decodes again before it gets to anything new.
-	maxReread = 2 << 30
+	maxReread = 1 << 30
 
 	never = event.LSN(math.MaxUint64)
 )

@@ -3,12 +3,12 @@ package capture
 import (
 	"context"
 	"errors"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/postgres"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
@@ -76,6 +76,9 @@ func (s *session) publishEpoch(ctx context.Context) error {
 				if err := publisher.Publish(ctx, events); err != nil {
 					return err
 				}
+				for _, e := range events {
+					event.Recycle(e.Event.GetFrame())
+				}
 				s.published(events[len(events)-1].Event.GetMarker())
 			case <-ctx.Done():
 				return context.Cause(ctx)
@@ -129,32 +132,24 @@ func (s *session) published(marker *pb.Marker) {
 	})
 }
 
-// rest waits at the stop position until it moves. Meanwhile it keeps markers flowing and releases WAL.
+// rest waits at the stop position until it moves, and releases WAL when the run is finishing.
 func (f *feed) rest(ctx context.Context) error {
-	ticker := time.NewTicker(heartbeatInterval)
-	defer ticker.Stop()
-	releasedAt := time.Now()
-	for tick := true; f.assembler.closed >= f.stop(); {
-		plan, replanned := f.plan.Get()
-		if tick {
-			if err := f.assembler.closeGroup(); err != nil {
-				return err
+	if err := f.assembler.closeGroup(); err != nil {
+		return err
+	}
+	for f.assembler.closed >= f.stop() {
+		if !f.plan.Load().GetFinishing() {
+			if err := f.stream(ctx); err != nil {
+				return postgres.Classify(err)
 			}
+			continue
 		}
-		if plan.GetFinishing() || time.Since(releasedAt) > releaseInterval {
-			if err := f.release(ctx); err != nil {
-				return err
-			}
-			releasedAt = time.Now()
+		if err := f.release(ctx); err != nil {
+			return err
 		}
-		select {
-		case <-ticker.C:
-			tick = true
-		case <-replanned:
-			tick = false
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+		f.report.Tell(func(report *pb.SourceReport) { report.Finished = true })
+		<-ctx.Done()
+		return context.Cause(ctx)
 	}
 	return nil
 }

@@ -26,24 +26,24 @@ func (s *session) releaseIn(plan *pb.Plan) event.LSN {
 // release advances the slot, which no walsender of ours may be holding, to control's release position.
 func (s *session) release(ctx context.Context) error {
 	position := s.releaseIn(s.plan.Load())
-	if position <= event.LSN(s.wal.Load().slot.GetConfirmedLsn()) {
+	if position == 0 {
 		return nil
 	}
+	s.log.Debug("advancing the slot", "to", position)
 	conn, err := s.source.endpoint.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer postgres.Close(conn)
-	// The first pass confirms. The restart position, which is what frees WAL, catches up in the second.
+	// Advancing moves the restart position, which is what frees WAL, only through what was confirmed beforehand.
+	// So unless the position was, it takes a second pass.
 	deadline := time.Now().Add(lockPatience)
-	for passes := 0; passes < 2; {
-		_, err := conn.Exec(ctx, `SELECT pg_replication_slot_advance(slot_name, greatest($2::text::pg_lsn, confirmed_flush_lsn))
-			FROM pg_replication_slots WHERE slot_name = $1`, s.settings.Slot(), position.String())
+	for again := true; again; {
+		err := conn.QueryRow(ctx, `SELECT confirmed_flush_lsn < (pg_replication_slot_advance(slot_name, greatest($2::text::pg_lsn, confirmed_flush_lsn))).end_lsn
+			FROM pg_replication_slots WHERE slot_name = $1`, s.settings.Slot(), position.String()).Scan(&again)
 		if postgres.HasCode(err, codeInUse) && time.Now().Before(deadline) {
 			// The walsender that we have just left is still on its way out.
 			err = retry.Sleep(ctx, time.Millisecond)
-		} else {
-			passes++
 		}
 		if err != nil {
 			return fmt.Errorf("advancing the slot: %w", postgres.Classify(err))
@@ -58,6 +58,9 @@ func (s *session) releaseMeanwhile(ctx context.Context) (stop func()) {
 	var running sync.WaitGroup
 	running.Go(func() {
 		for retry.Sleep(waiting, releaseInterval) == nil {
+			if s.releaseIn(s.plan.Load()) <= event.LSN(s.wal.Load().slot.GetConfirmedLsn()) {
+				continue
+			}
 			if err := s.release(ctx); err != nil && ctx.Err() == nil {
 				s.log.Warn("could not release WAL; trying again soon", "error", err)
 			}

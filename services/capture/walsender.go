@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -37,6 +38,9 @@ const (
 var errLeaveStream = errors.New("leaving the stream")
 
 // stream reads from a walsender until the stop position, or until the backlog is worth reading in chunks.
+//
+// At the stop position it rests instead, until that moves or the run is finishing. The walsender then sends nothing,
+// but relays confirmations at once and works its way to the restart points that they free, while the targets finish.
 func (f *feed) stream(ctx context.Context) error {
 	conn, err := f.source.endpoint.ConnectReplication(ctx)
 	if err != nil {
@@ -61,7 +65,7 @@ func (f *feed) stream(ctx context.Context) error {
 	}
 	defer func() { _ = hijacked.Conn.Close() }()
 
-	w := &walsender{feed: f, conn: hijacked.Conn}
+	w := &walsender{feed: f, conn: hijacked.Conn, resting: f.assembler.closed >= f.stop()}
 	w.input = newPacedReader(hijacked.Conn, w.idle)
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = hijacked.Conn.Close() })()
@@ -76,10 +80,13 @@ func (f *feed) stream(ctx context.Context) error {
 // so that the server hears from us even while the bus holds the reader back.
 type walsender struct {
 	*feed
-	conn  net.Conn
-	input *pacedReader
+	conn    net.Conn
+	input   *pacedReader
+	resting bool
 	// closedAt is when a group was last closed.
 	closedAt time.Time
+	// finished says that the last confirmation of a run has been sent.
+	finished atomic.Bool
 	// asked is set to the server's position whenever it asks for a reply.
 	asked watch.Value[event.LSN]
 }
@@ -89,9 +96,13 @@ func (w *walsender) receive(ctx context.Context, group *errgroup.Group, slot str
 	for rest := w.pluginOptions(); len(rest) > 0; rest = rest[2:] {
 		options = append(options, postgres.QuoteIdentifier(rest[0])+" "+postgres.QuoteLiteral(rest[1]))
 	}
+	from := w.assembler.reached
+	if w.resting {
+		from = never
+	}
 	frontend := pgproto3.NewFrontend(w.input, w.conn)
 	frontend.Send(&pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (%s)",
-		postgres.QuoteIdentifier(slot), w.assembler.reached, strings.Join(options, ", "))})
+		postgres.QuoteIdentifier(slot), from, strings.Join(options, ", "))})
 	if err := frontend.Flush(); err != nil {
 		return fault.Transient(fmt.Errorf("starting replication: %w", err))
 	}
@@ -126,8 +137,8 @@ func (w *walsender) receive(ctx context.Context, group *errgroup.Group, slot str
 
 // started runs once the slot is held, when nobody else can move it any more.
 func (w *walsender) started() error {
-	w.log.Debug("streaming", "from", w.assembler.reached)
-	if w.replay {
+	w.log.Debug("streaming", "from", w.assembler.reached, "resting", w.resting)
+	if w.replay || w.resting {
 		return nil
 	}
 	if err := w.refreshWAL(); err != nil {
@@ -149,6 +160,9 @@ func (w *walsender) copyData(data []byte) error {
 		}
 		if keepalive.ReplyRequested {
 			w.asked.Set(keepalive.ServerWALEnd)
+		}
+		if w.resting {
+			return w.rest()
 		}
 		if w.assembler.advance(keepalive.ServerWALEnd); w.assembler.inTransaction {
 			return nil
@@ -179,6 +193,17 @@ func (w *walsender) betweenTransactions() error {
 	return nil
 }
 
+// rest keeps markers flowing. Leaving before the server has read the last confirmation only costs time.
+func (w *walsender) rest() error {
+	if w.assembler.closed < w.stop() || w.finished.Load() {
+		return errLeaveStream
+	}
+	if w.input.readAt.Sub(w.closedAt) < heartbeatInterval*9/10 {
+		return nil
+	}
+	return w.closeGroup()
+}
+
 // idle runs when everything received has been read.
 func (w *walsender) idle() error {
 	if w.assembler.holdsChanges() {
@@ -206,7 +231,8 @@ func (w *walsender) sendStatus(ctx context.Context) error {
 			messages, confirmed = appendStatus(messages, release, release, false), release
 		}
 		// A flush position of zero confirms nothing, and lets a source that is shutting down go by what we received.
-		messages = appendStatus(messages, received, 0, tick || plan.GetFlushLsn() != previous.GetFlushLsn())
+		messages = appendStatus(messages, received, 0, tick || plan.GetFlushLsn() != previous.GetFlushLsn() || plan.GetFinishing())
+		w.finished.Store(plan.GetFinishing())
 		if _, err := w.conn.Write(messages); err != nil {
 			return nil // The reader has the better account of what happened.
 		}

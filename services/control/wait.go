@@ -120,7 +120,8 @@ func (s *Service) CatchUp(ctx context.Context) (outcome Outcome, err error) {
 
 	s.update(false, func(b *board, _ time.Time) { b.finishing = true })
 	err = s.await(ctx, func(b *board, v *verdict) (bool, error) {
-		return b.sourceReport().GetSlot().GetConfirmedLsn() >= v.plan.ReleaseLsn, b.fatal(v)
+		source := b.sourceReport()
+		return v.plan.ReleaseLsn == 0 || source.Finished, b.fatal(v)
 	})
 	return outcome, errors.Join(append(failures, err)...)
 }

@@ -167,7 +167,9 @@ type SourceReport struct {
 	// Tables that are selected but cannot be replicated, each with the reason.
 	LeftOut []string `protobuf:"bytes,11,rep,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
 	// When head_lsn and slot were read, in microseconds since 1970.
-	CheckedAt     int64 `protobuf:"varint,12,opt,name=checked_at,json=checkedAt,proto3" json:"checked_at,omitempty"`
+	CheckedAt int64 `protobuf:"varint,12,opt,name=checked_at,json=checkedAt,proto3" json:"checked_at,omitempty"`
+	// The run is finishing, and the slot has been released as far as it can be.
+	Finished      bool `protobuf:"varint,13,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,6 +286,13 @@ func (x *SourceReport) GetCheckedAt() int64 {
 		return x.CheckedAt
 	}
 	return 0
+}
+
+func (x *SourceReport) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
 }
 
 type TableReport struct {
@@ -807,7 +816,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\rconfirmed_lsn\x18\x01 \x01(\x04R\fconfirmedLsn\x12\x1f\n" +
 	"\vrestart_lsn\x18\x02 \x01(\x04R\n" +
 	"restartLsn\x12\x12\n" +
-	"\x04lost\x18\x03 \x01(\bR\x04lost\"\xb0\x03\n" +
+	"\x04lost\x18\x03 \x01(\bR\x04lost\"\xcc\x03\n" +
 	"\fSourceReport\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\x12.\n" +
@@ -822,7 +831,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	" \x01(\bR\acurrent\x12\x19\n" +
 	"\bleft_out\x18\v \x03(\tR\aleftOut\x12\x1d\n" +
 	"\n" +
-	"checked_at\x18\f \x01(\x03R\tcheckedAt\"\xe2\x01\n" +
+	"checked_at\x18\f \x01(\x03R\tcheckedAt\x12\x1a\n" +
+	"\bfinished\x18\r \x01(\bR\bfinished\"\xe2\x01\n" +
 	"\vTableReport\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\tR\x06schema\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +

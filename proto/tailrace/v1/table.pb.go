@@ -135,6 +135,8 @@ const (
 	Dependency_KIND_DOMAIN      Dependency_Kind = 4
 	Dependency_KIND_COMPOSITE   Dependency_Kind = 5
 	Dependency_KIND_RANGE       Dependency_Kind = 6
+	// The row type of a table.
+	Dependency_KIND_TABLE Dependency_Kind = 7
 )
 
 // Enum value maps for Dependency_Kind.
@@ -147,6 +149,7 @@ var (
 		4: "KIND_DOMAIN",
 		5: "KIND_COMPOSITE",
 		6: "KIND_RANGE",
+		7: "KIND_TABLE",
 	}
 	Dependency_Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
@@ -156,6 +159,7 @@ var (
 		"KIND_DOMAIN":      4,
 		"KIND_COMPOSITE":   5,
 		"KIND_RANGE":       6,
+		"KIND_TABLE":       7,
 	}
 )
 
@@ -1080,7 +1084,7 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x0fkeeps_truncated\x18\x03 \x01(\bR\x0ekeepsTruncated\x12\x16\n" +
 	"\x06sparse\x18\x04 \x01(\bR\x06sparse\x12\x16\n" +
 	"\x06schema\x18\x05 \x01(\tR\x06schema\x12\x14\n" +
-	"\x05table\x18\x06 \x01(\tR\x05table\"\xa3\x03\n" +
+	"\x05table\x18\x06 \x01(\tR\x05table\"\xb3\x03\n" +
 	"\n" +
 	"Dependency\x120\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1c.tailrace.v1.Dependency.KindR\x04kind\x12\x10\n" +
@@ -1094,7 +1098,7 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04type\x18\x03 \x01(\tR\x04type\"\x88\x01\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\"\x98\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eKIND_EXTENSION\x10\x01\x12\x12\n" +
@@ -1103,7 +1107,9 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\vKIND_DOMAIN\x10\x04\x12\x12\n" +
 	"\x0eKIND_COMPOSITE\x10\x05\x12\x0e\n" +
 	"\n" +
-	"KIND_RANGE\x10\x06\"\xdb\x03\n" +
+	"KIND_RANGE\x10\x06\x12\x0e\n" +
+	"\n" +
+	"KIND_TABLE\x10\a\"\xdb\x03\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x12\n" +
