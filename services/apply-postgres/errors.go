@@ -19,7 +19,11 @@ func writeError(table *event.Table, err error) error {
 	err = fmt.Errorf("writing table %s: %w", event.NameOf(table), postgres.Classify(err))
 	switch {
 	case postgres.HasCode(err, codeUnique):
-		return fault.New("%w", err).WithFix("remove the row that is in the way, or %s", resyncFix(table))
+		err = fault.New("%w", err).WithFix("remove the row that is in the way, or %s", resyncFix(table))
+		// Under a full identity the source can drop its primary key for a while, and the stream does not show it.
+		if len(table.PrimaryKey) > 0 && !slices.ContainsFunc(table.Columns, func(c *pb.Column) bool { return !c.Identity }) && len(table.Key) < len(table.Columns) {
+			return &apply.OutdatedError{TableID: table.Id, Err: err}
+		}
 	case postgres.HasCode(err, codeInvalidText) || violatesSourcesNotNull(table, err):
 		return &apply.OutdatedError{TableID: table.Id, Err: err}
 	}

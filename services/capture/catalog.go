@@ -47,6 +47,8 @@ type sourceTable struct {
 	files string
 	// equals is the operator that finds a row, for each column of the key.
 	equals []string
+	// condition, if set, is the row filter as the publication words it, which follows renamed columns.
+	condition string
 	// filterTrial is a query that is valid only if the row filter uses no column that it must not.
 	filterTrial string
 	mask        columnMask
@@ -63,7 +65,7 @@ func (t *sourceTable) only() string {
 }
 
 // where returns the condition that the table's rows must meet.
-func (t *sourceTable) where() string { return "(" + cmp.Or(t.Filter, "true") + "\n)" }
+func (t *sourceTable) where() string { return "(" + cmp.Or(t.condition, t.Filter, "true") + "\n)" }
 
 // catalogBuilder indexes catalog rows by table.
 type catalogBuilder struct {

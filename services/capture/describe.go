@@ -178,6 +178,9 @@ func (d *describer) checkFilter() error {
 	if table.Filter = d.rule.Where; table.Filter == "" {
 		return nil
 	}
+	if d.publishes(table, true) {
+		table.condition = d.published[table.Id].Filter
+	}
 	var allowed []string
 	for _, row := range d.rows {
 		if table.Unpublished || slices.Contains(d.identityNames, row.Name) {
