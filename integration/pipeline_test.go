@@ -135,6 +135,7 @@ func (p *pipeline) wait() {
 type status struct {
 	Running bool
 	Source  struct {
+		Position   string
 		SlotHealth string   `json:"slot_health"`
 		LeftOut    []string `json:"left_out"`
 	}

@@ -61,6 +61,9 @@ type applier struct {
 	decisions decisions
 	// overwriteAll is the answer to ConfirmOverwrite. It holds for the first load.
 	overwriteAll atomic.Bool
+	// streamsWhileLoading says that some table takes changes while it is loaded. If the target refuses those,
+	// superseding is set, and the load replaces them.
+	streamsWhileLoading, superseding bool
 	// outdated counts each table's OutdatedErrors.
 	outdated map[uint32]int
 	// refreshed holds the tables in replace mode whose load this process has committed.
@@ -138,6 +141,10 @@ func (a *applier) serve(ctx context.Context) error {
 				err = fault.Transient(err)
 			}
 		}
+		if a.streamsWhileLoading && !fault.IsTransient(err) {
+			err, a.superseding = fault.Transient(err), true
+		}
+		a.streamsWhileLoading = false
 		if err = named(a.Name, err); !fault.IsTransient(err) {
 			a.decisions.answer(waiting, err)
 		}

@@ -3,6 +3,7 @@ package apply
 import (
 	"container/heap"
 	"iter"
+	"slices"
 
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fold"
@@ -96,11 +97,14 @@ func (c *TableChanges) copied() int {
 
 func (b *Batch) empty() bool { return len(b.Tables) == 0 && len(b.Alterations) == 0 }
 
-// InOrder yields the changes to some of a batch's tables as the source made them. A table's changes can be read so
-// only once, and each is valid until the next.
+// InOrder yields the changes to some of a batch's tables as the source made them.
+// Each is valid until the next.
 func InOrder(tables []*TableChanges) iter.Seq2[*event.Table, *event.Change] {
 	return func(yield func(*event.Table, *event.Change) bool) {
-		waiting := append(byNextChange(nil), tables...)
+		waiting := make(byNextChange, len(tables))
+		for i, changes := range tables {
+			waiting[i] = &TableChanges{Table: changes.Table, cursors: slices.Clone(changes.cursors)}
+		}
 		heap.Init(&waiting)
 		for len(waiting) > 0 {
 			first := waiting[0]

@@ -253,7 +253,7 @@ func (s *tableSet) judgeOutdated(counts map[uint32]int) {
 			delete(counts, id)
 		case count >= outdatedPatience:
 			s.want(e, "the stream has a value that its present definition does not allow")
-			e.live, e.liveUntil = false, event.Stamp{Commit: s.position}
+			s.suspend(e)
 		}
 	}
 }

@@ -30,7 +30,13 @@ func (b *batcher) manageLoads(ctx context.Context) error {
 	}
 	b.spooled = make(map[uint32]bool, len(loads))
 	for _, load := range loads {
-		b.spooled[load.Table.Id], b.tables.entries[load.Table.Id].stepped = true, false
+		e := b.tables.entries[load.Table.Id]
+		b.spooled[load.Table.Id], e.stepped = true, false
+		// Without a key, changes that are applied again after the load would count twice.
+		if len(load.Table.Key) == 0 && !event.Appends(load.Table) || b.superseding {
+			b.tables.suspend(e)
+		}
+		b.streamsWhileLoading = b.streamsWhileLoading || e.live
 	}
 	b.report.Tell(func(report *pb.TargetReport) {
 		if report.HoldLsn == 0 {
@@ -96,6 +102,7 @@ func (b *batcher) activate(ctx context.Context) error {
 		return err
 	}
 	b.overwriteAll.Store(false)
+	b.superseding, b.streamsWhileLoading = false, false
 	for id := range missed {
 		delete(b.outdated, id)
 	}

@@ -146,9 +146,16 @@ func (s *tableSet) want(e *entry, reason string) {
 	e.wanted = true
 	delete(s.due, e)
 	if e.live && (!event.Retains(e.state.Table) || !schema.Compare(e.state.Table, e.latest).Followable()) {
-		e.live, e.liveUntil = false, event.Stamp{Commit: s.position}
+		s.suspend(e)
 	}
 	s.setPhase(e, loading)
+}
+
+// suspend has a table take no more changes until it is loaded.
+func (s *tableSet) suspend(e *entry) {
+	if e.live {
+		e.live, e.liveUntil = false, event.Stamp{Commit: s.position}
+	}
 }
 
 // advance moves to a position between transactions, and makes the changes of definition that have become due.

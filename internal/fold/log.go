@@ -43,7 +43,7 @@ func (l *Log) Add(change *event.Change) {
 		entry.Row = row.After
 	}
 
-	moves := change.Operation == event.Update && change.Old != nil && !l.lineage.sameKey(change.Old, change.New)
+	moves := change.Operation == event.Update && change.Old != nil && (len(l.lineage.table.Key) == 0 || !l.lineage.sameKey(change.Old, change.New))
 	if moves {
 		l.add(l.deletion(change, entry.Sequence-1))
 		entry.Operation = event.Insert

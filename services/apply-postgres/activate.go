@@ -70,6 +70,9 @@ func (w *writer) makeRoom(ctx context.Context, a apply.Alteration, s *shape) (er
 		if err = w.exec(ctx, createTableSQL(quotedName(a.To), a.To, true)); err == nil {
 			_, err = addKeys(ctx, w.conn, a.To, missingKeys(quotedName(a.To), a.To, nil))
 		}
+	case a.From != nil && s.Policied && !event.Retains(a.To):
+		// Rows that a policy hides from us could not be told to be stale.
+		err = w.exec(ctx, "TRUNCATE "+s.only(a.To))
 	case a.From == nil:
 		if err = w.checkUnclaimed(ctx, w.conn, a.To, s, a.Overwrite); err == nil {
 			err = w.exec(ctx, missingMetaSQL(a.To, s)...)

@@ -1,11 +1,18 @@
 package applypostgres
 
 import (
+	"bytes"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"iter"
+	"regexp"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
@@ -24,6 +31,9 @@ func writeError(table *event.Table, err error) error {
 		if len(table.PrimaryKey) > 0 && !slices.ContainsFunc(table.Columns, func(c *pb.Column) bool { return !c.Identity }) && len(table.Key) < len(table.Columns) {
 			return &apply.OutdatedError{TableID: table.Id, Err: err}
 		}
+	case postgres.HasCode(err, codeUnsupported):
+		cause, _, _ := strings.Cut(err.Error(), "\n  hint:")
+		return fault.New("%s", cause).WithFix("remove what is in the way, such as a foreign key from a table that is not replicated, or set truncate: ignore")
 	case postgres.HasCode(err, codeInvalidText) || violatesSourcesNotNull(table, err):
 		return &apply.OutdatedError{TableID: table.Id, Err: err}
 	}
@@ -34,6 +44,40 @@ func violatesSourcesNotNull(table *event.Table, err error) bool {
 	violation, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && violation.Code == codeNotNull &&
 		slices.ContainsFunc(schema.Columns(table), func(c *pb.Column) bool { return c.NotNull && c.Name == violation.ColumnName })
+}
+
+var byteInMessage = regexp.MustCompile(`0x([0-9a-f]{2})\b`)
+
+// explainUntranslatable finds the value with the character that the server has refused, which it names by its bytes.
+func explainUntranslatable(err error, encoding event.Encoding, rows iter.Seq2[*event.Table, event.Row]) error {
+	const fix = "use a target database with ENCODING 'UTF8', or correct the value in the source and run tailrace resync"
+	var character []byte
+	for _, match := range byteInMessage.FindAllStringSubmatch(err.Error(), -1) {
+		character, _ = hex.AppendDecode(character, []byte(match[1]))
+	}
+	for table, row := range rows {
+		values := row.Values(nil)
+		for i, value := range values {
+			if len(character) > 0 && table.Columns[i].ValueTypeOid != pgtype.ByteaOID && utf8.Valid(value.Data) && bytes.Contains(value.Data, character) {
+				return fault.New("%w, in column %s of the row %s", err, table.Columns[i].Name, describeKey(table, encoding, values)).WithFix(fix)
+			}
+		}
+	}
+	return fault.New("%w", err).WithFix(fix)
+}
+
+func describeKey(table *event.Table, encoding event.Encoding, values []event.Value) string {
+	parts := make([]string, len(table.Key))
+	for i, position := range table.Key {
+		column, text := table.Columns[position], string(values[position].Data)
+		if types := pgtype.NewMap(); encoding == event.Binary {
+			kind, _ := types.TypeForOID(column.ValueTypeOid)
+			decoded, _ := kind.Codec.DecodeDatabaseSQLValue(types, kind.OID, pgtype.BinaryFormatCode, values[position].Data)
+			text = fmt.Sprint(decoded)
+		}
+		parts[i] = column.Name + " = " + text
+	}
+	return "(" + strings.Join(parts, ", ") + ")"
 }
 
 func resyncFix(table *event.Table) string {

@@ -28,7 +28,9 @@ type targetTable struct {
 	extra []string
 	// reactive says that writes set off triggers, and cascades that they may beat us to a row.
 	reactive, cascades bool
-	method             apply.Method
+	// policied says that row-level security may hide rows from us.
+	policied bool
+	method   apply.Method
 
 	statements map[variant]*statement
 }
@@ -58,7 +60,7 @@ func (s *shape) checkAccess(table *event.Table, triggers triggerMode) error {
 func fit(table *event.Table, s *shape, triggers triggerMode) (*targetTable, error) {
 	t := &targetTable{
 		Table: table, only: s.only(table), partitioned: s.Kind == "p", frozen: make(map[int]bool), statements: make(map[variant]*statement),
-		cascades: s.Cascades && triggers == triggersFire,
+		cascades: s.Cascades && triggers == triggersFire, policied: s.Policied,
 	}
 	if t.identity = table.Key; len(table.Key) == 0 || table.KeyUnenforced {
 		t.identity = make([]uint32, len(table.Columns))
@@ -85,6 +87,8 @@ func fit(table *event.Table, s *shape, triggers triggerMode) (*targetTable, erro
 		t.method = apply.Method{Ordered: true, Reason: "its triggers, rules or foreign keys fire"}
 	case s.Policied:
 		t.method = apply.Method{Ordered: true, Reason: "row-level security applies to the target's role"}
+	case len(table.Key) == 0 && len(t.extra) > 0 && !event.Lenient(table):
+		t.method = apply.Method{Ordered: true, Reason: "it has no key, and columns of its own that updates must keep"}
 	case t.contested != "" && event.Lenient(table):
 		t.method = apply.Method{Ordered: true, Reason: "rows may hand over a value under the unique index " + t.contested}
 	case t.contested != "":

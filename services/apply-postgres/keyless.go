@@ -12,9 +12,9 @@ var cheapTypes = map[string]string{
 	"timestamp without time zone": "'epoch'", "timestamp with time zone": "'epoch'",
 }
 
-// deleteKeylessSQL removes one copy of each given row. Rows are matched by how they print, because a type may have
+// keylessSQL applies a DELETE or UPDATE to one copy of each given row. Rows are matched by how they print, because a type may have
 // no equality, or one that holds between different values. The cheap columns narrow the search first.
-func (t *targetTable) deleteKeylessSQL(source string, set bool) string {
+func (t *targetTable) keylessSQL(source string, set bool, verb string) string {
 	var stored, given []string
 	storedCheap, givenCheap := []string{"0"}, []string{"0"}
 	for i, column := range t.Columns {
@@ -31,16 +31,16 @@ func (t *targetTable) deleteKeylessSQL(source string, set bool) string {
 	storedImage, givenImage := "ROW("+list(stored)+")::text", "ROW("+list(given)+")::text"
 	narrowed := "(" + list(storedCheap) + ") IN (SELECT " + list(givenCheap) + " FROM s)"
 
-	doomed := "SELECT t.tableoid AS relation, t.ctid AS place FROM " + t.only + " AS t, s WHERE (" + list(storedCheap) + ") = (" +
+	chosen := "SELECT t.tableoid AS relation, t.ctid AS place FROM " + t.only + " AS t, s WHERE (" + list(storedCheap) + ") = (" +
 		list(givenCheap) + ") AND " + t.live("t") + " AND " + storedImage + " = " + givenImage + " LIMIT 1"
 	if set {
-		doomed = "SELECT relation, place FROM (SELECT relation, place, copies, row_number() OVER (PARTITION BY image) AS copy FROM " +
+		chosen = "SELECT relation, place FROM (SELECT relation, place, copies, row_number() OVER (PARTITION BY image) AS copy FROM " +
 			"(SELECT t.tableoid AS relation, t.ctid AS place, " + storedImage + " AS image FROM " + t.only + " AS t WHERE " + t.live("t") + " AND " + narrowed + " OFFSET 0) AS stored " +
 			"JOIN (SELECT " + givenImage + " AS image, count(*) AS copies FROM s GROUP BY 1) AS given USING (image)) AS found WHERE copy <= copies"
 	}
-	sql := "WITH s AS " + source + ", doomed AS (" + doomed + ") DELETE FROM " + t.only + " AS t WHERE t.ctid = ANY (ARRAY(SELECT place FROM doomed))"
+	sql := "WITH s AS " + source + ", chosen AS (" + chosen + ") " + verb + " WHERE t.ctid = ANY (ARRAY(SELECT place FROM chosen))"
 	if t.partitioned {
-		sql += " AND (t.tableoid, t.ctid) IN (SELECT relation, place FROM doomed)"
+		sql += " AND (t.tableoid, t.ctid) IN (SELECT relation, place FROM chosen)"
 	}
 	return sql
 }

@@ -99,6 +99,8 @@ func (w *writer) copyLane(ctx context.Context, conn *pgx.Conn, lane <-chan apply
 	}
 	for step := receive(); step.TableID != 0; step = receive() {
 		into := shadows[step.TableID]
+		// recent holds the frames that the server may not have got to yet, in which a refused value must be.
+		var recent []*event.Frame
 		err := pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 			if step.Rows != nil {
 				encoder, sent := copyEncoder{encoding: step.Rows.Encoding}, false
@@ -109,6 +111,7 @@ func (w *writer) copyLane(ctx context.Context, conn *pgx.Conn, lane <-chan apply
 					if sent = true; step.Rows == nil || step.TableID != into.table.Id {
 						return dst, false
 					}
+					recent = append(recent[max(0, len(recent)-framesUnderWay):], step.Rows)
 					return encoder.appendFrame(dst, step.Rows), true
 				})
 				if err != nil {
@@ -128,8 +131,26 @@ func (w *writer) copyLane(ctx context.Context, conn *pgx.Conn, lane <-chan apply
 			return err
 		})
 		if err != nil {
-			return fmt.Errorf("loading table %s: %w", event.NameOf(into.table), postgres.Classify(err))
+			return explainLoading(err, into.table, recent)
 		}
 	}
 	return context.Cause(ctx)
+}
+
+const framesUnderWay = 32
+
+func explainLoading(err error, table *event.Table, frames []*event.Frame) error {
+	err = fmt.Errorf("loading table %s: %w", event.NameOf(table), postgres.Classify(err))
+	if !postgres.HasCode(err, codeUntranslatable) || len(frames) == 0 {
+		return err
+	}
+	return explainUntranslatable(err, frames[0].Encoding, func(yield func(*event.Table, event.Row) bool) {
+		for _, frame := range frames {
+			for row := range frame.LoadRows() {
+				if !yield(table, row) {
+					return
+				}
+			}
+		}
+	})
 }

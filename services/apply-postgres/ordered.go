@@ -58,7 +58,7 @@ func (r *replayer) replay(t *targetTable, change *event.Change) {
 	if len(r.run) > 0 && (!joinsRun || t != r.runTable || what != r.runAction || change.Commit != r.run[0].Commit) {
 		r.endRun()
 	}
-	if change.Operation == event.Truncate && t.reactive && r.w.triggers == triggersFire && !event.Retains(t.Table) {
+	if change.Operation == event.Truncate && (t.reactive && r.w.triggers == triggersFire || t.policied) && !event.Retains(t.Table) {
 		if !slices.Contains(r.truncated, t) {
 			r.truncated = append(r.truncated, t)
 		}
@@ -72,6 +72,8 @@ func (r *replayer) replay(t *targetTable, change *event.Change) {
 		one := fold.New(t.Table)
 		one.Add(change)
 		r.sendFolded(t, one)
+	case len(t.Key) == 0 && len(t.frozen) == 0:
+		r.withFreePlanner(true, func() { r.sendOne(t, rekeyRows, change.Old, change.New, false) })
 	case len(t.Key) == 0:
 		r.withFreePlanner(true, func() { r.sendOne(t, deleteRows, change.Old, nil, false) })
 		r.sendOne(t, insertRows, nil, change.New, false)
@@ -105,7 +107,8 @@ func (r *replayer) endRun() {
 	r.run = r.run[:0]
 }
 
-// endTruncates uses TRUNCATE, which fails where a DELETE would cascade to a table that is not replicated.
+// endTruncates uses TRUNCATE, which fails where a DELETE would cascade to a table that is not replicated,
+// and reaches the rows that a policy would hide from it.
 func (r *replayer) endTruncates() {
 	if len(r.truncated) == 0 {
 		return

@@ -125,7 +125,7 @@ func (p *pipeline) check(expected expectation) error {
 	case err != nil:
 		return err
 	case expected.rows != anyCount && tag.RowsAffected() != int64(expected.rows):
-		return fault.New("table %s has %d of the %d rows that the source changed, so something else has written to it",
+		return fault.New("table %s has %d of the %d rows that the source changed, so something else has written to it, or row-level security hides them",
 			event.NameOf(expected.table), tag.RowsAffected(), expected.rows).WithFix("%s", resyncFix(expected.table))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 )
 
@@ -97,10 +98,20 @@ func readShapes(ctx context.Context, conn *pgx.Conn, tables []*event.Table) ([]*
 	for i, table := range tables {
 		names[i] = quotedName(table)
 	}
-	rows, _ := conn.Query(ctx, shapesSQL, names)
-	shapes, err := pgx.CollectRows(rows, pgx.RowTo[*shape])
-	if err != nil {
-		return nil, fmt.Errorf("reading the target's tables: %w", postgres.Classify(err))
+	// Types must be spelt as the source spells them, whatever the search path that triggers need.
+	var shapes []*shape
+	batch := new(pgx.Batch)
+	batch.Queue("SELECT set_config('tailrace.search_path', current_setting('search_path'), true), set_config('search_path', 'pg_catalog', true)")
+	batch.Queue(shapesSQL, names).Query(func(rows pgx.Rows) (err error) {
+		shapes, err = pgx.CollectRows(rows, pgx.RowTo[*shape])
+		return err
+	})
+	batch.Queue("SELECT set_config('search_path', current_setting('tailrace.search_path'), true)")
+	switch err := postgres.Classify(conn.SendBatch(ctx, batch).Close()); {
+	case postgres.HasCode(err, codeForbidden):
+		return nil, fault.New("reading the target's tables: %w", err).WithFix("grant the target's role USAGE on that schema, and CREATE for new tables")
+	case err != nil:
+		return nil, fmt.Errorf("reading the target's tables: %w", err)
 	}
 	return shapes, nil
 }

@@ -135,8 +135,10 @@ func (t *targetTable) sql(v variant, source string) string {
 			", s.operation, s.position::pg_lsn, s.sequence, s.committed_at, " + runSQL() + " FROM " + from
 	case v.action == upsertRows:
 		return t.upsertSQL(v, from, values)
+	case len(t.Key) == 0 && v.action == deleteRows:
+		return t.keylessSQL(source, v.set, "DELETE FROM "+t.only+" AS t")
 	case len(t.Key) == 0:
-		return t.deleteKeylessSQL(source, v.set)
+		return t.keylessSQL(source, v.set, "UPDATE "+t.only+" AS t SET "+strings.Join(assignments, ", ")+" FROM s")
 	case v.action == deleteRows:
 		return "DELETE FROM " + t.only + " AS t USING " + from + " WHERE " + t.keyMatch()
 	case v.action == replaceRows:

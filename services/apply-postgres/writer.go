@@ -20,12 +20,14 @@ const oldestVersion = 13
 
 // SQLSTATEs that the writer acts on.
 const (
-	codeInvalidText   = "22P02"
-	codeNotNull       = "23502"
-	codeUnique        = "23505"
-	codeExclusion     = "23P01"
-	codeForbidden     = "42501"
-	codeDuplicateName = "42P07"
+	codeInvalidText    = "22P02"
+	codeUntranslatable = "22P05"
+	codeUnsupported    = "0A000"
+	codeNotNull        = "23502"
+	codeUnique         = "23505"
+	codeExclusion      = "23P01"
+	codeForbidden      = "42501"
+	codeDuplicateName  = "42P07"
 )
 
 // sessionSQL makes every commit durable, and every keyed statement a loop over the key's index: statements are
@@ -64,7 +66,8 @@ type writer struct {
 	tables     map[*event.Table]*targetTable
 	statements statementCache
 	// handedOver says that rows have been seen to pass unique values to one another.
-	handedOver bool
+	handedOver    bool
+	ownSearchPath bool
 	// lookups is the connection of Holds.
 	lookups *pgx.Conn
 
@@ -90,8 +93,6 @@ func Connect(ctx context.Context, pipeline string, target config.Target) (apply.
 	}
 	if target.Postgres.FireTriggers {
 		w.triggers = triggersFire
-		// Trigger functions were written for the database's own search path.
-		_, err = w.conn.Exec(ctx, "SELECT set_config('search_path', 'pg_catalog, ' || reset_val, false) FROM pg_settings WHERE name = 'search_path'")
 	} else if _, err = w.conn.Exec(ctx, "SET session_replication_role = replica"); postgres.HasCode(err, codeForbidden) {
 		w.triggers, err = triggersStuck, nil
 	}
@@ -126,10 +127,21 @@ func (w *writer) Write(ctx context.Context, batch *apply.Batch) error {
 		return err
 	}
 	// A trigger may read any table, so all of them keep their order.
+	write := w.writeCollapsed
 	if w.ordered || slices.ContainsFunc(tables, func(t *event.Table) bool { return w.tables[t].method.Ordered }) {
-		return w.writeOrdered(ctx, batch)
+		write = w.writeOrdered
 	}
-	return w.writeCollapsed(ctx, batch)
+	err := write(ctx, batch)
+	if postgres.HasCode(err, codeUntranslatable) {
+		return explainUntranslatable(err, batch.Encoding, func(yield func(*event.Table, event.Row) bool) {
+			for table, change := range apply.InOrder(batch.Tables) {
+				if change.New != nil && !yield(table, change.New) {
+					return
+				}
+			}
+		})
+	}
+	return err
 }
 
 func (w *writer) Methods(ctx context.Context, tables []*event.Table) ([]apply.Method, error) {
@@ -161,6 +173,13 @@ func (w *writer) learnTables(ctx context.Context, tables []*event.Table) error {
 		}
 		if w.tables[table], err = fit(table, shapes[i], w.triggers); err != nil {
 			return err
+		}
+		// Trigger functions and policies were written for the role's own search path.
+		if (w.tables[table].reactive || shapes[i].Policied) && !w.ownSearchPath {
+			w.ownSearchPath = true
+			if err := w.exec(ctx, "SELECT set_config('search_path', 'pg_catalog, ' || reset_val, false) FROM pg_settings WHERE name = 'search_path'"); err != nil {
+				return postgres.Classify(err)
+			}
 		}
 	}
 	return nil

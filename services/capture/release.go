@@ -12,8 +12,12 @@ import (
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-// releaseInterval is how often the slot is advanced while no walsender holds it. Each time rereads WAL.
-const releaseInterval = 10 * time.Second
+const (
+	// releaseInterval is how often the slot is advanced while no walsender holds it.
+	releaseInterval = 2 * time.Second
+	// releaseRest is how many times longer than an advance, which rereads WAL, the pause after it is, at least.
+	releaseRest = 20
+)
 
 // releaseIn returns the position up to which a plan lets the slot be confirmed.
 func (s *session) releaseIn(plan *pb.Plan) event.LSN {
@@ -57,13 +61,15 @@ func (s *session) releaseMeanwhile(ctx context.Context) (stop func()) {
 	waiting, stopWaiting := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for retry.Sleep(waiting, releaseInterval) == nil {
+		for pause := releaseInterval; retry.Sleep(waiting, pause) == nil; {
 			if s.releaseIn(s.plan.Load()) <= event.LSN(s.wal.Load().slot.GetConfirmedLsn()) {
 				continue
 			}
+			started := time.Now()
 			if err := s.release(ctx); err != nil && ctx.Err() == nil {
 				s.log.Warn("could not release WAL; trying again soon", "error", err)
 			}
+			pause = max(releaseInterval, releaseRest*time.Since(started))
 		}
 	})
 	return func() {
