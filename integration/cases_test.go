@@ -1,20 +1,26 @@
 package integration_test
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/tailrace/tailrace/integration/testbed"
 )
 
-// replicationCase is a folder of testdata/cases.
+// replicationCase is a folder of testdata/cases. Beside setup.sql and changes.sql it may hold:
+//
+//	createdb.txt         options of CREATE DATABASE
+//	createdb-target.txt  the same for PostgreSQL targets, where they differ
+//	since.txt            the oldest major version of the source that can run it
 type replicationCase struct {
 	name string
-	// options are those of CREATE DATABASE, for both sides.
+	// options are those of CREATE DATABASE, for PostgreSQL targets.
 	options string
 }
 
@@ -26,12 +32,20 @@ func forEachCase(t *testing.T, test func(t *testing.T, c replicationCase, source
 	for _, folder := range folders {
 		t.Run(folder.Name(), func(t *testing.T) {
 			t.Parallel()
-			options, err := os.ReadFile(filepath.Join(testbed.Testdata(t, "cases", folder.Name()), "createdb.txt"))
-			if !errors.Is(err, fs.ErrNotExist) {
-				testbed.Must(t, err)
+			optional := func(file string) string {
+				text, err := os.ReadFile(filepath.Join(testbed.Testdata(t, "cases", folder.Name()), file))
+				if !errors.Is(err, fs.ErrNotExist) {
+					testbed.Must(t, err)
+				}
+				return strings.TrimSpace(string(text))
 			}
-			c := replicationCase{folder.Name(), string(options)}
-			source := testbed.NewSource(t, c.options)
+			options := optional("createdb.txt")
+			c := replicationCase{folder.Name(), cmp.Or(optional("createdb-target.txt"), options)}
+			source := testbed.NewSource(t, options)
+			since, err := strconv.Atoi(cmp.Or(optional("since.txt"), "0"))
+			if testbed.Must(t, err); majorVersion(source) < since {
+				t.Skipf("the case uses what came with PostgreSQL %d", since)
+			}
 			source.MustRunFile("cases", c.name, "setup.sql")
 			test(t, c, source)
 		})

@@ -1,0 +1,10 @@
+UPDATE parent SET v = v || '!';
+DELETE FROM ONLY parent WHERE id = 1;
+TRUNCATE ONLY child;
+INSERT INTO child VALUES (3);
+ALTER TABLE parent ADD added int DEFAULT 4;
+ALTER TABLE parent RENAME v TO w;
+INSERT INTO grandchild VALUES (8);
+ALTER TABLE grandchild NO INHERIT child;
+ALTER TABLE parent ALTER n TYPE bigint;
+UPDATE parent SET n = 5000000000;

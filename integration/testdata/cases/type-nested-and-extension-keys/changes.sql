@@ -1,0 +1,10 @@
+UPDATE typed SET b = 'b';
+UPDATE nested SET n = n + 10;
+UPDATE nested SET k.b = 'z' WHERE n = 11;
+DELETE FROM nested WHERE n = 12;
+UPDATE keyed SET r = '[1.00,2)', j = '1.00' WHERE n = 1;
+UPDATE keyed SET path = 'z' WHERE n = 2;
+DELETE FROM keyed WHERE n = 3;
+UPDATE keyless SET n = n + 10;
+DELETE FROM keyless WHERE n = 12;
+UPDATE long_key SET n = 2;
