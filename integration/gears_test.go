@@ -16,8 +16,8 @@ import (
 
 // gearsIn returns the gears that a verbose log shows, in order.
 func gearsIn(log string) string {
-	gears := regexp.MustCompile(`msg=(streaming|"reading a chunk")`).FindAllString(log, -1)
-	return strings.NewReplacer("msg=streaming", "stream", `msg="reading a chunk"`, "chunks").Replace(strings.Join(slices.Compact(gears), " "))
+	gears := regexp.MustCompile(`DBG (streaming|reading a chunk)`).FindAllString(log, -1)
+	return strings.NewReplacer("DBG streaming", "stream", "DBG reading a chunk", "chunks").Replace(strings.Join(slices.Compact(gears), " "))
 }
 
 // hasChunks reports whether the source can copy a slot, which the second gear needs.

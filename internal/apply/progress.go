@@ -67,9 +67,10 @@ func showTables(report *pb.TargetReport, tables *tableSet) {
 	for _, e := range tables.entries {
 		if e.wanted {
 			entry := tableIn(report, e.latest, loading)
-			entry.Phase, shown[entry] = loading, true
+			entry.Phase, entry.Stale, shown[entry] = loading, false, true
 		} else if e.state != nil {
-			shown[tableIn(report, e.state.Table, e.state.Phase)] = true
+			entry := tableIn(report, e.state.Table, e.state.Phase)
+			entry.Stale, shown[entry] = e.latest == nil && slices.Contains(tables.unfit, e.state.Table.Id), true
 		}
 	}
 	report.Tables = slices.DeleteFunc(report.Tables, func(entry *pb.TableReport) bool { return !shown[entry] })

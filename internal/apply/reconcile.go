@@ -25,7 +25,7 @@ type catalog struct {
 
 // learn takes in a catalog that is newer than anything the target has, without acting on it.
 func (s *tableSet) learn(c *catalog) {
-	s.stamp = event.LSN(c.StampLsn)
+	s.stamp, s.unfit = event.LSN(c.StampLsn), c.UnfitTableIds
 	for _, e := range s.entries {
 		e.latest = nil
 	}

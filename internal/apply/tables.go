@@ -29,6 +29,8 @@ type tableSet struct {
 	due map[*entry]event.LSN
 	// stamp is that of the last catalog, and position is where the stream stands.
 	stamp, position event.LSN
+	// unfit are the tables that the last catalog would offer if they could be replicated.
+	unfit []uint32
 	// started says that the first load is over.
 	started bool
 	outbox

@@ -78,6 +78,7 @@ type receiver struct {
 	bus          *Bus
 	subscription *nats.Subscription
 	stop         context.CancelFunc
+	accepted     bool
 	packets      uint64
 	consumed     atomic.Uint64
 	credited     uint64
@@ -144,18 +145,23 @@ func (r *receiver) next(ctx context.Context) (*pb.Packet, error) {
 
 func (r *receiver) nextData(ctx context.Context) (*nats.Msg, error) {
 	for {
-		patient, cancel := context.WithTimeout(ctx, pipeSilence)
+		// The server says at once that nobody listens, unless somebody is watching all subjects.
+		silence := pipeHeartbeat
+		if r.accepted {
+			silence = pipeSilence
+		}
+		patient, cancel := context.WithTimeout(ctx, silence)
 		msg, err := r.subscription.NextMsgWithContext(patient)
 		cancel()
 		switch {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case errors.Is(err, nats.ErrNoResponders):
+		case errors.Is(err, nats.ErrNoResponders) || !r.accepted && errors.Is(err, context.DeadlineExceeded):
 			return nil, fault.Transient(ErrNoPeer)
 		case err != nil:
 			return nil, lost(fmt.Errorf("waiting for an answer: %w", err))
 		}
-		if len(msg.Data) > 0 {
+		if r.accepted = true; len(msg.Data) > 0 {
 			r.packets++
 		}
 		if msg.Header.Get(sentHeader) != strconv.FormatUint(r.packets, 10) {
@@ -239,6 +245,9 @@ func (b *Bus) accept(ctx context.Context, inbox string) (*Sender, error) {
 		s.consumed.Set(max(consumed, s.consumed.Load()))
 		_ = s.publish(nil)
 	})
+	if err == nil {
+		err = s.publish(nil)
+	}
 	if err != nil {
 		s.hangUp(err)
 	}

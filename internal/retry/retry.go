@@ -46,9 +46,9 @@ func Forever(ctx context.Context, log *slog.Logger, task func(context.Context) e
 		switch {
 		case failure.Message == logged.GetMessage() && failure.Transient == logged.GetTransient():
 		case failure.Transient:
-			log.Warn("interrupted; starting again", "error", err)
+			log.Warn("starting again after: " + failure.Message)
 		default:
-			log.Error("stopped; trying again every few seconds", "error", err)
+			log.Error("stopped, and trying again every few seconds: " + failure.Message)
 		}
 		logged = failure
 		_ = Sleep(ctx, delays.NextBackOff())

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/lmittmann/tint"
 	"golang.org/x/term"
 )
 
@@ -39,18 +40,20 @@ func (s *Stderr) divert(bars io.Writer) {
 	s.bars = bars
 }
 
-// Logger returns a logger that writes one line for each record.
+// Logger returns a logger that writes one line for each record. Messages are not quoted, so SQL in them can be pasted.
 func (s *Stderr) Logger(level slog.Level) *slog.Logger {
-	oneLine := strings.NewReplacer("\n  fix: ", "; fix: ", "\n", "; ")
-	return slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
-		switch {
-		case attr.Key == slog.TimeKey && isTerminal(os.Stderr):
-			return slog.String(attr.Key, attr.Value.Time().Format(time.TimeOnly))
-		case attr.Key == slog.MessageKey || attr.Key == "error":
-			return slog.String(attr.Key, oneLine.Replace(attr.Value.String()))
+	oneLine := strings.NewReplacer("\n  ", "; ", "\n", "; ")
+	options := &tint.Options{Level: level, TimeFormat: "2006-01-02T15:04:05.000Z07:00", NoColor: true}
+	if isTerminal(os.Stderr) {
+		options.TimeFormat, options.NoColor = time.TimeOnly, os.Getenv("NO_COLOR") != ""
+	}
+	options.ReplaceAttr = func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Key == slog.MessageKey || attr.Value.Kind() == slog.KindString {
+			return slog.String(attr.Key, Printable(oneLine.Replace(attr.Value.String())))
 		}
 		return attr
-	}}))
+	}
+	return slog.New(tint.NewHandler(s, options))
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

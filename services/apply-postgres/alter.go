@@ -11,6 +11,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 	"github.com/tailrace/tailrace/internal/schema"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
@@ -110,7 +111,10 @@ func (w *writer) renameTables(ctx context.Context, alterations []apply.Alteratio
 		}
 	}
 	if err := w.exec(ctx, slices.Concat(first, second)...); err != nil {
-		return fmt.Errorf("renaming tables: %w", err)
+		if refused(err) {
+			return fault.New("following the source's renaming of a table: %w", err).WithFix("rename or drop what is in the way in the target")
+		}
+		return err
 	}
 	return nil
 }

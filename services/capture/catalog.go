@@ -32,8 +32,9 @@ type catalog struct {
 	// and skipped those that are simply not published.
 	misconfigured, refused, skipped []error
 	names                           [][2]string
-	existing                        []uint32
-	types                           map[uint32]typeRow
+	// existing are all tables, and unfit those that are selected but not among tables.
+	existing, unfit []uint32
+	types           map[uint32]typeRow
 	// publication is nil if it does not exist.
 	publication *publicationRow
 	published   map[uint32]publishedRow
@@ -118,7 +119,9 @@ func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 		} else {
 			c.tables, c.byID[table.Id] = append(c.tables, table), table
 			versions = binary.BigEndian.AppendUint64(versions, table.Version)
+			continue
 		}
+		c.unfit, versions = append(c.unfit, relation.ID), binary.BigEndian.AppendUint32(versions, relation.ID)
 	}
 	c.hash = event.Hash(versions)
 	return c

@@ -90,7 +90,7 @@ func (s *session) serveCatalog(ctx context.Context, request *pb.CatalogRequest, 
 		return sender.Send(ctx, &pb.Packet{Body: &pb.Packet_Catalog{Catalog: new(pb.CatalogSummary)}})
 	}
 	for _, rule := range request.Rules {
-		s.source.memory.remember(rule)
+		s.source.memory.remember(rule, true)
 	}
 	c, stamp, err := s.refreshCatalogFor(s.deployment.Load())
 	if err != nil {
@@ -104,7 +104,7 @@ func (s *session) serveCatalog(ctx context.Context, request *pb.CatalogRequest, 
 	if err := s.refreshWAL(); err != nil {
 		return err
 	}
-	summary := &pb.CatalogSummary{Hash: c.hash, HeadLsn: uint64(s.wal.Load().head), StampLsn: uint64(stamp), ExistingTableIds: c.existing}
+	summary := &pb.CatalogSummary{Hash: c.hash, HeadLsn: uint64(s.wal.Load().head), StampLsn: uint64(stamp), ExistingTableIds: c.existing, UnfitTableIds: c.unfit}
 	return sender.Send(ctx, &pb.Packet{Body: &pb.Packet_Catalog{Catalog: summary}})
 }
 

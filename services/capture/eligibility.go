@@ -52,10 +52,10 @@ func (b *catalogBuilder) refuse(relation relationRow, streamed bool) error {
 		return fault.New("table %q has a name or column that is not valid UTF-8", name).WithFix("rename it" + orExclude)
 	case !slices.ContainsFunc(columns, func(c columnRow) bool { return !generated(c) }):
 		return fault.New("table %s has no columns to copy", name).WithFix("add a column" + orExclude)
-	case !relation.Readable:
+	case !relation.Readable && !isPublished:
 		return fault.New("the source's role may not read table %s", name).
 			WithFix("grant it USAGE on the schema and SELECT on %s"+orExclude, name)
-	case relation.Filtered:
+	case relation.Filtered && !isPublished: // A table that is streaming goes on until it needs a load.
 		return fault.New("row-level security would hide rows of table %s from a load", name).
 			WithFix("give the source's role BYPASSRLS" + orExclude)
 	case !streamed && (relation.Kind != "p" || b.rules.version >= 12):

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
@@ -77,13 +78,23 @@ func (s *session) load(ctx context.Context, group *loadGroup) error {
 			}
 			for i := next.Add(1) - 1; i < int64(len(parts)); i = next.Add(1) - 1 {
 				if err := parts[i].read(ctx, conn.PgConn(), taken, group, uint32(lane)); err != nil {
-					return fmt.Errorf("reading table %s: %w", parts[i].table.quoted(), postgres.Classify(err))
+					return explainReading(parts[i].table.sourceTable, err)
 				}
 			}
 			return nil
 		})
 	}
 	return readers.Wait()
+}
+
+func explainReading(table *sourceTable, err error) error {
+	switch err = fmt.Errorf("reading table %s: %w", table.quoted(), postgres.Classify(err)); {
+	case postgres.HasCode(err, codeForbidden):
+		return fault.New("%w", err).WithFix("grant the source's role SELECT on it, and BYPASSRLS if it has row-level security")
+	case postgres.HasCode(err, codeUntranslatable):
+		return fault.New("%w", err).WithFix("correct that value in the source, or list its column under exclude_columns:")
+	}
+	return err
 }
 
 // opening returns all that a load says before its rows.

@@ -122,7 +122,7 @@ func (s *session) keepOfGone(r relation, layout uint64, private bool) []int {
 	for _, name := range slices.Concat(rule.Columns, rule.ExcludeColumns) {
 		before := len(mask.listed)
 		for _, column := range remembered.Columns {
-			if column.Name == name {
+			if column.Name == name && (!mask.allows || len(mask.listed) == before) {
 				mask.listed = append(mask.listed, column.Number)
 			}
 		}

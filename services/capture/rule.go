@@ -22,7 +22,9 @@ type ruleMemory struct {
 	layouts map[[2]uint64][]int32
 }
 
-func (m *ruleMemory) remember(rule *pb.TableRule) {
+// remember adds to what is known. What a target has stored outranks what this process has made of today's names,
+// and so comes first.
+func (m *ruleMemory) remember(rule *pb.TableRule, stored bool) {
 	if rule == nil {
 		return
 	}
@@ -32,8 +34,13 @@ func (m *ruleMemory) remember(rule *pb.TableRule) {
 		m.byTable, m.layouts = make(map[uint32]*pb.TableRule), make(map[[2]uint64][]int32)
 	}
 	merged := proto.CloneOf(rule)
-	for _, column := range m.byTable[rule.TableId].GetColumns() {
-		if !slices.ContainsFunc(merged.Columns, func(c *pb.TableRule_Column) bool { return proto.Equal(c, column) }) {
+	first, second := m.byTable[rule.TableId].GetColumns(), rule.Columns
+	if stored {
+		first, second = second, first
+	}
+	merged.Columns = slices.Clone(first)
+	for _, column := range second {
+		if !slices.ContainsFunc(first, func(c *pb.TableRule_Column) bool { return proto.Equal(c, column) }) {
 			merged.Columns = append(merged.Columns, column)
 		}
 	}
@@ -133,12 +140,12 @@ func (d *describer) remembered(name string) (numbers []int16) {
 func (d *describer) numbersOf(names []string, option string) (numbers []int16, err error) {
 	for _, name := range names {
 		meant := d.remembered(name)
+		var ways []func(columnRow) bool
+		for _, number := range meant {
+			ways = append(ways, func(c columnRow) bool { return c.Number == number })
+		}
 		found := -1
-		for _, matches := range []func(columnRow) bool{
-			func(c columnRow) bool { return slices.Contains(meant, c.Number) },
-			func(c columnRow) bool { return c.Name == name },
-			func(c columnRow) bool { return c.Name == strings.ToLower(name) },
-		} {
+		for _, matches := range append(ways, func(c columnRow) bool { return c.Name == name }, func(c columnRow) bool { return c.Name == strings.ToLower(name) }) {
 			if found < 0 {
 				found = slices.IndexFunc(d.rows, matches)
 			}

@@ -33,6 +33,7 @@ const (
 	codeUndefinedTable    = "42P01"
 	codeUndefinedColumn   = "42703"
 	codeUndefinedSchema   = "3F000"
+	codeUntranslatable    = "22P05"
 	codeForbidden         = "42501"
 	codeLimitExceeded     = "53400"
 	codeDiskFull          = "53100"
@@ -180,7 +181,7 @@ func (s *source) readCatalog(ctx context.Context) (c *catalog, err error) {
 	})
 	if err == nil {
 		for _, table := range c.tables {
-			s.memory.remember(table.Rule)
+			s.memory.remember(table.Rule, false)
 		}
 	}
 	return c, err

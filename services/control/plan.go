@@ -13,7 +13,7 @@ import (
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
-// startPatience is how long capture's start waits for targets that have not reported their position.
+// startPatience is how long capture waits for targets that have not reported their position.
 // One that turns out to be further behind gets a replay.
 const startPatience = 5 * time.Second
 
@@ -200,11 +200,15 @@ func (b *board) direct(v *verdict, deployment string, now time.Time) {
 		}
 	}
 
+	// Targets tell capture what the configuration's column names have meant, so it must hear them before it reads rows.
+	if !settled && now.Sub(b.sourceKnownAt) <= startPatience {
+		return
+	}
 	v.plan.Deployment, v.plan.FlushLsn = deployment, uint64(b.flush)
 	if b.once {
 		v.plan.StopLsn = uint64(b.flush)
 	}
-	if (settled || now.Sub(b.sourceKnownAt) > startPatience) && (!b.once || b.flush != 0) {
+	if !b.once || b.flush != 0 {
 		v.plan.StartLsn = start
 	}
 	// The slot waits for every member, running or not. One that has not been heard from counts as zero.

@@ -43,7 +43,7 @@ func Problems(status *pb.StatusResponse, maxLag time.Duration) error {
 	for _, target := range status.GetTargets() {
 		switch {
 		case target.State == stateStopped || target.State == stateAbsent:
-			report("target %q is %s: %s", target.Name, target.State, cmp.Or(target.Error, "no applier is reporting for it"))
+			report("target %q is %s: %s", target.Name, target.State, strings.TrimPrefix(cmp.Or(target.Error, "no applier is reporting for it"), fmt.Sprintf("target %q: ", target.Name)))
 		case maxLag > 0 && target.Lag == nil:
 			report("the lag of target %q is not known", target.Name)
 		case maxLag > 0 && target.Lag.AsDuration() > maxLag:
@@ -67,8 +67,8 @@ func Summarize(settings *config.Config, source *pb.SourceReport, targets []*pb.T
 
 func (b *board) status(settings *config.Config, v *verdict, now time.Time) *pb.StatusResponse {
 	status := &pb.StatusResponse{Pipeline: settings.Pipeline, Running: true, Source: b.sourceStatus(settings, now)}
-	if v.broken != nil {
-		status.Error = fault.Text(v.broken)
+	if problem := cmp.Or(v.broken, b.stale()); problem != nil {
+		status.Error = fault.Text(problem)
 	}
 	configured := make(map[string]bool)
 	for _, name := range b.names {

@@ -42,6 +42,22 @@ func (b *board) holds(name string, position event.LSN, v *verdict) bool {
 	return v.members[name] != "" && r.AckedLsn >= max(uint64(position), r.AwaitedLsn) && !slices.ContainsFunc(r.Tables, loading)
 }
 
+// stale says which tables a target has but no longer gets changes for, although it should.
+func (b *board) stale() error {
+	var names []string
+	for _, name := range b.names {
+		for _, table := range b.targetReport(name).GetTables() {
+			if table.Stale && !slices.Contains(names, table.Schema+"."+table.Name) {
+				names = append(names, table.Schema+"."+table.Name)
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the copies of %s are no longer kept up to date:\n%s", strings.Join(names, ", "), strings.Join(b.sourceReport().GetLeftOut(), "\n"))
+}
+
 // failure returns why a target needs a person, if it does.
 func (b *board) failure(name string, v *verdict) error {
 	if refusal := v.refusals[name]; refusal != nil {
@@ -77,7 +93,10 @@ func (s *Service) Wait(ctx context.Context, position event.LSN) (event.LSN, erro
 		position = barrier
 	}
 	return position, s.await(ctx, func(b *board, v *verdict) (bool, error) {
-		return !slices.ContainsFunc(b.names, func(name string) bool { return !b.holds(name, position, v) }), v.broken
+		if slices.ContainsFunc(b.names, func(name string) bool { return !b.holds(name, position, v) }) {
+			return false, v.broken
+		}
+		return true, b.stale()
 	})
 }
 
@@ -112,7 +131,9 @@ func (s *Service) CatchUp(ctx context.Context) (outcome Outcome, err error) {
 				pending++
 			}
 		}
-		return pending == 0 && (len(failures) > 0 || v.plan.Deployment != ""), b.fatal(v)
+		done := pending == 0 && (len(failures) > 0 || v.plan.Deployment != "")
+		failures = append(failures, b.stale())
+		return done, b.fatal(v)
 	})
 	if err != nil {
 		return outcome, err

@@ -303,8 +303,10 @@ type TableReport struct {
 	LoadedRows    uint64                 `protobuf:"varint,4,opt,name=loaded_rows,json=loadedRows,proto3" json:"loaded_rows,omitempty"`
 	EstimatedRows uint64                 `protobuf:"varint,5,opt,name=estimated_rows,json=estimatedRows,proto3" json:"estimated_rows,omitempty"`
 	// The target applies its changes one by one, and why, or what else there is to know about how it is written.
-	Ordered       bool   `protobuf:"varint,6,opt,name=ordered,proto3" json:"ordered,omitempty"`
-	Reason        string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
+	Ordered bool   `protobuf:"varint,6,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	Reason  string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The table is retired although the configuration still wants it.
+	Stale         bool `protobuf:"varint,8,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -386,6 +388,13 @@ func (x *TableReport) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *TableReport) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 type TargetReport struct {
@@ -832,7 +841,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\bleft_out\x18\v \x03(\tR\aleftOut\x12\x1d\n" +
 	"\n" +
 	"checked_at\x18\f \x01(\x03R\tcheckedAt\x12\x1a\n" +
-	"\bfinished\x18\r \x01(\bR\bfinished\"\xe2\x01\n" +
+	"\bfinished\x18\r \x01(\bR\bfinished\"\xf8\x01\n" +
 	"\vTableReport\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\tR\x06schema\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -841,7 +850,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"loadedRows\x12%\n" +
 	"\x0eestimated_rows\x18\x05 \x01(\x04R\restimatedRows\x12\x18\n" +
 	"\aordered\x18\x06 \x01(\bR\aordered\x12\x16\n" +
-	"\x06reason\x18\a \x01(\tR\x06reason\"\xcc\x05\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\x12\x14\n" +
+	"\x05stale\x18\b \x01(\bR\x05stale\"\xcc\x05\n" +
 	"\fTargetReport\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\binstance\x18\x02 \x01(\tR\binstance\x12\x18\n" +

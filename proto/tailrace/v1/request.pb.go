@@ -515,8 +515,10 @@ type CatalogSummary struct {
 	StampLsn uint64 `protobuf:"varint,3,opt,name=stamp_lsn,json=stampLsn,proto3" json:"stamp_lsn,omitempty"`
 	// All of the source's tables, replicated or not.
 	ExistingTableIds []uint32 `protobuf:"varint,4,rep,packed,name=existing_table_ids,json=existingTableIds,proto3" json:"existing_table_ids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Those that the configuration selects, but that cannot be replicated as they are.
+	UnfitTableIds []uint32 `protobuf:"varint,5,rep,packed,name=unfit_table_ids,json=unfitTableIds,proto3" json:"unfit_table_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CatalogSummary) Reset() {
@@ -573,6 +575,13 @@ func (x *CatalogSummary) GetStampLsn() uint64 {
 func (x *CatalogSummary) GetExistingTableIds() []uint32 {
 	if x != nil {
 		return x.ExistingTableIds
+	}
+	return nil
+}
+
+func (x *CatalogSummary) GetUnfitTableIds() []uint32 {
+	if x != nil {
+		return x.UnfitTableIds
 	}
 	return nil
 }
@@ -995,12 +1004,13 @@ const file_tailrace_v1_request_proto_rawDesc = "" +
 	"\rReplayRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\tR\x06target\x12\x19\n" +
 	"\bfrom_lsn\x18\x02 \x01(\x04R\afromLsn\x12\x1b\n" +
-	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"\x8a\x01\n" +
+	"\tuntil_lsn\x18\x03 \x01(\x04R\buntilLsn\"\xb2\x01\n" +
 	"\x0eCatalogSummary\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\x06R\x04hash\x12\x19\n" +
 	"\bhead_lsn\x18\x02 \x01(\x04R\aheadLsn\x12\x1b\n" +
 	"\tstamp_lsn\x18\x03 \x01(\x04R\bstampLsn\x12,\n" +
-	"\x12existing_table_ids\x18\x04 \x03(\rR\x10existingTableIds\"r\n" +
+	"\x12existing_table_ids\x18\x04 \x03(\rR\x10existingTableIds\x12&\n" +
+	"\x0funfit_table_ids\x18\x05 \x03(\rR\runfitTableIds\"r\n" +
 	"\bSnapshot\x12\x10\n" +
 	"\x03lsn\x18\x01 \x01(\x04R\x03lsn\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12\x14\n" +
