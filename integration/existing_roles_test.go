@@ -85,12 +85,16 @@ func TestRowSecurityInTheTarget(t *testing.T) {
 	process.MustStop()
 
 	// A change that a policy keeps from its row must not count as applied.
-	for _, change := range []string{"DELETE FROM ledger WHERE id = 3", "TRUNCATE ledger"} {
-		replica.MustExec("ALTER POLICY visible ON ledger USING (id < 3)")
-		source.MustExec(change)
-		p.fails(1, runOnce, "ledger")
-		replica.MustExec("ALTER POLICY visible ON ledger USING (true)")
-		p.once()
-		p.requireEqual()
-	}
+	replica.MustExec("ALTER POLICY visible ON ledger USING (id < 3)")
+	source.MustExec("DELETE FROM ledger WHERE id = 3")
+	p.fails(1, runOnce, "ledger", "row-level security")
+	replica.MustExec("ALTER POLICY visible ON ledger USING (id < 4)")
+	p.once()
+	p.requireEqual()
+
+	source.MustExec("TRUNCATE ledger")
+	p.fails(1, runOnce, "ledger", "TRUNCATE", "fix:")
+	replica.MustExec("GRANT TRUNCATE ON ledger TO " + role)
+	p.once()
+	p.requireEqual()
 }

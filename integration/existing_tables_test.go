@@ -198,10 +198,14 @@ func TestTruncateNeverReachesTablesThatAreNotReplicated(t *testing.T) {
 				replica.MustExec("INSERT INTO remarks VALUES (1)")
 			}
 			source.MustExec("TRUNCATE loners; INSERT INTO loners VALUES (2)")
-			if triggers == "fire" {
+			switch {
+			case modest:
+				// Deleting the rows instead would cascade.
+				p.fails(1, runOnce, "loners", "TRUNCATE", "fix:")
+			case triggers == "fire":
 				// A foreign key that is in force leaves no way to empty the one table and keep the other.
 				p.fails(1, runOnce, "loners", "remarks", "fix:")
-			} else {
+			default:
 				p.once()
 				p.requireEqual()
 			}

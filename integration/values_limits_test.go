@@ -120,7 +120,7 @@ func TestWhatTheTargetLacksIsNamedBeforeAnythingMoves(t *testing.T) {
 			source: "CREATE EXTENSION earthdistance CASCADE; CREATE TABLE odd (id int PRIMARY KEY, place earth)", named: "earthdistance",
 		},
 		"a schema that is not the role's": {
-			source: "CREATE SCHEMA locked; CREATE TABLE locked.odd (id int PRIMARY KEY)", target: "CREATE SCHEMA locked", named: "locked",
+			source: "CREATE SCHEMA locked; CREATE TABLE locked.odd (id int PRIMARY KEY)", target: "CREATE SCHEMA locked", named: "schema locked",
 		},
 		"a base type": {
 			source: `CREATE TYPE code;
@@ -141,7 +141,7 @@ func TestWhatTheTargetLacksIsNamedBeforeAnythingMoves(t *testing.T) {
 			role, url := plainRoleIn(replica.DB, "")
 			replica.MustExec(fmt.Sprintf("GRANT CREATE ON DATABASE %s TO %s; GRANT CREATE ON SCHEMA public TO %[2]s; %s", replica.Name, role, c.target))
 			replica.options["url"] = url
-			newPipeline(t, source, map[string]target{"replica": replica}).fails(1, runOnce, c.named, "odd", "fix:")
+			newPipeline(t, source, map[string]target{"replica": replica}).fails(1, runOnce, c.named, "fix:")
 			expectNoTraceInSource(t, source)
 			expectRowsOf(t, replica.DB, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'", "")
 		})
