@@ -116,7 +116,7 @@ func TestPolicyLateExclusionPrintsThePurge(t *testing.T) {
 	p.verify("after the exclusion", "public", holds("t", "id card v", "1 old a", "2 - b"))
 
 	for name, replica := range p.copies {
-		match := regexp.MustCompile(`(ALTER TABLE .* DROP COLUMN \S*?);?" .*target=` + name).FindStringSubmatch(log)
+		match := regexp.MustCompile(`(ALTER TABLE .* DROP COLUMN \S+) .*target=` + name).FindStringSubmatch(log)
 		if match == nil {
 			t.Fatalf("the log has no SQL that purges the column from target %s", name)
 		}

@@ -67,7 +67,7 @@ func TestPolicyTruncateIgnored(t *testing.T) {
 		}},
 		{name: "keyless", options: ignore, setup: keylessRows, steps: []step{do(script, holds("t", "id v", "1 a", "1 a", "2 b", "4 d", "1 new"))}},
 	})
-	requireMentions(t, "the log", s.play(false)[0], "WARN", "ignored a truncate", "hard.t", "soft.t", "keyless.t")
+	requireMentions(t, "the log", s.play(false)[0], "WRN", "ignored a truncate", "hard.t", "soft.t", "keyless.t")
 }
 
 // A load that a schema change calls for must not carry out a truncate that the policy forbids.
