@@ -58,7 +58,7 @@ func run(ctx context.Context, o *options, once, yes bool) error {
 		return errors.New("interrupted before the targets had caught up; the next run goes on from what they have committed")
 	case ctx.Err() != nil:
 		o.logger().Info("stopped")
-		return nil
+		return nil //nolint:nilerr // A signal is how a run ends.
 	}
 	if outcome.Position == 0 {
 		return err

@@ -58,7 +58,7 @@ func serve(ctx context.Context, o *options, service, name string) error {
 	})
 	if ctx.Err() != nil {
 		o.logger().Info("stopped")
-		return nil
+		return nil //nolint:nilerr // A signal is how a service ends.
 	}
 	return err
 }

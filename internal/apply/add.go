@@ -43,8 +43,9 @@ func (b *batcher) add(ctx context.Context, frames []*event.Frame, from event.LSN
 				return b.haltBefore(ctx, next.at.Commit, err)
 			}
 		case unwantedTruncate:
-			b.tables.record(b.tables.entries[next.frame.TableId].state.Table, ignoredTruncate)
+			b.tables.holdTruncated(b.tables.entries[next.frame.TableId], true)
 			span.From.Ordinal++
+			err = b.carryOut(ctx)
 		}
 		if err != nil {
 			return err

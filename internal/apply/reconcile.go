@@ -35,9 +35,10 @@ func (s *tableSet) learn(c *catalog) {
 			e = new(entry)
 			s.entries[table.Id] = e
 		}
-		if e.latest = table; e.state.GetTable().GetPolicy().GetSparse() {
+		e.latest = table
+		if was := e.state.GetTable().GetPolicy(); was.GetSparse() || was.GetHoldsTruncated() {
 			e.latest = proto.CloneOf(table)
-			e.latest.Policy.Sparse = true
+			e.latest.Policy.Sparse, e.latest.Policy.HoldsTruncated = was.Sparse, was.HoldsTruncated && table.Policy.KeepsTruncated
 		}
 	}
 }
@@ -153,16 +154,14 @@ func (s *tableSet) dismiss(e, successor *entry, exists bool) {
 	}
 }
 
-// relabel gives a table its new name, and a policy that needs no load. Neither has to wait for the stream.
+// relabel gives a table and its types their new names, and a policy that needs no load. Neither has to wait for the stream.
 func (s *tableSet) relabel(e *entry) {
 	was, now := e.state.Table, e.latest
-	renamed := event.NameOf(was) != event.NameOf(now) || was.SourceSchema != now.SourceSchema
-	if !renamed && proto.Equal(was.Policy, now.Policy) {
+	if was.Version == now.Version && was.Schema == now.Schema && proto.Equal(was.Policy, now.Policy) {
 		return
 	}
-	to := proto.CloneOf(was)
-	to.Schema, to.Name, to.SourceSchema, to.Policy = now.Schema, now.Name, now.SourceSchema, now.Policy
-	if schema.Compare(was, to).ReloadReason() != "" {
+	to := schema.Compare(was, now).Relabelled()
+	if to.Policy = now.Policy; schema.Compare(was, to).ReloadReason() != "" {
 		to.Policy = was.Policy
 	}
 	if !proto.Equal(was, to) {
@@ -194,8 +193,9 @@ func (s *tableSet) plan(e *entry) {
 		kept := proto.CloneOf(was)
 		kept.Storage.Partitions = now.Storage.Partitions
 		s.alter(e, kept)
-		s.record(kept, ignoredTruncate)
-		diff = schema.Compare(kept, now)
+		s.holdTruncated(e, true)
+		now = e.latest
+		diff = schema.Compare(e.state.Table, now)
 	}
 	_, scheduled := s.due[e]
 	switch reason := diff.ReloadReason(); {
@@ -233,7 +233,10 @@ func (s *tableSet) decide(c *catalog, kind pb.Decision_Kind, matches func(event.
 		if successor := successors[event.NameOf(known[0])]; successor != nil && (successor.Id == known[0].Id || s.entries[successor.Id].state == nil) {
 			accepted.Schema = schema.Fingerprint(successor)
 		}
-		if kind != pb.Decision_KIND_RESYNC {
+		if kind == pb.Decision_KIND_RESYNC {
+			accepted.SupersededBefore = c.HeadLsn
+			s.holdTruncated(e, false)
+		} else {
 			accepted.TruncateBefore, accepted.IgnoreTruncate = c.HeadLsn, kind == pb.Decision_KIND_IGNORE
 		}
 		s.store(e, func(state *pb.TableState) { state.Accepted = accepted })

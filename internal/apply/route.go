@@ -51,33 +51,34 @@ func fits(frame *event.Frame, table *event.Table) bool {
 // firstObstacle returns the earliest obstacle among frames, or nil. spanOf says which of a frame's changes count.
 func (s *tableSet) firstObstacle(frames []*event.Frame, spanOf func(*event.Frame) event.Span) (first *obstacle) {
 	for _, frame := range frames {
-		table, span := s.route(frame, spanOf(frame))
-		if table == nil {
+		e := s.entries[frame.TableId]
+		if e == nil || e.state == nil || !e.live && !e.wanted {
 			continue
 		}
-		if found := s.obstacleIn(frame, table, span); found != nil && (first == nil || found.at.Before(first.at)) {
+		span := notBefore(spanOf(frame), event.Stamp{Commit: event.LSN(e.state.LoadedAt)})
+		if found := s.obstacleIn(frame, e, span); found != nil && (first == nil || found.at.Before(first.at)) {
 			first = found
 		}
 	}
 	return first
 }
 
-func (s *tableSet) obstacleIn(frame *event.Frame, table *event.Table, span event.Span) *obstacle {
-	cursor := frame.ChangesIn(span)
-	if !fits(frame, table) {
+// obstacleIn also looks at a table that only waits for its load, which must not carry out a truncate by stealth.
+func (s *tableSet) obstacleIn(frame *event.Frame, e *entry, span event.Span) *obstacle {
+	table, cursor := e.state.Table, frame.ChangesIn(span)
+	if e.live && !fits(frame, table) {
 		if cursor.Next() {
 			return &obstacle{cursor.Stamp, frame, misfit}
 		}
 		return nil
 	}
-	if !table.GetPolicy().GetKeepsTruncated() || bytes.IndexByte(frame.Operations, byte(event.Truncate)) < 0 {
+	if !table.GetPolicy().GetKeepsTruncated() || replaced(table) || bytes.IndexByte(frame.Operations, byte(event.Truncate)) < 0 {
 		return nil
 	}
-	e, policy := s.entries[table.Id], s.policyOf(table).Truncate
-	for cursor.Next() {
+	for policy := s.policyOf(table).Truncate; cursor.Next(); {
 		switch {
-		case cursor.Operation != event.Truncate:
-		case policy == config.StopOnTruncate && e.passed != cursor.Commit && !e.wanted:
+		case cursor.Operation != event.Truncate || cursor.Commit < event.LSN(e.state.GetAccepted().GetSupersededBefore()):
+		case policy == config.StopOnTruncate && e.passed != cursor.Commit:
 			return &obstacle{event.Stamp{Commit: cursor.Commit}, frame, undecidedTruncate}
 		case policy == config.IgnoreTruncate || e.ignored && e.passed == cursor.Commit:
 			return &obstacle{cursor.Stamp, frame, unwantedTruncate}

@@ -3,6 +3,7 @@ package apply
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -193,6 +194,10 @@ func (s *session) follow(ctx context.Context, group *errgroup.Group, from Checkp
 	})
 	start := b.next.Position
 	group.Go(func() error { return (&reader{session: s, consumer: consumer, out: segments}).run(ctx, start) })
+	// A table that is about to be altered may not fit the target until it has been.
+	from.Tables = slices.DeleteFunc(from.Tables, func(state *pb.TableState) bool {
+		return tables.changed[event.NameOf(state.Table)] != nil || slices.Contains(tables.forgotten, event.NameOf(state.Table))
+	})
 	group.Go(func() error { return s.write(ctx, jobs, consumer, from) })
 	group.Go(func() error {
 		if err := b.carryOut(ctx); err != nil {

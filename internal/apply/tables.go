@@ -73,7 +73,7 @@ func newTableSet(state Checkpoint, policyOf func(*event.Table) config.Policy, re
 		outbox: outbox{changed: make(map[event.Name]*pb.TableState), reloads: make(map[event.Name]string)},
 	}
 	for _, stored := range state.Tables {
-		live := stored.Phase == streaming || stored.Phase == loading && event.Retains(stored.Table)
+		live := stored.Phase == streaming || stored.Phase == loading && event.Irreplaceable(stored.Table)
 		s.entries[stored.Table.Id] = &entry{state: stored, live: live && !replaced(stored.Table)}
 	}
 	return s
@@ -139,18 +139,41 @@ func (s *tableSet) record(table *event.Table, changes ...schema.Change) {
 	}
 }
 
-// want sends a table to be loaded. One that retains what the source forgets goes on taking changes while it can,
-// since the load will not bring them back.
+// want sends a table to be loaded. It goes on taking changes, while they can be matched with its columns, if the
+// load would not bring them back: those to rows that it retains, or to columns that have since been dropped.
 func (s *tableSet) want(e *entry, reason string) {
 	if !e.wanted && reason != "" {
 		s.reloads[event.NameOf(e.latest)] = reason
 	}
 	e.wanted = true
 	delete(s.due, e)
-	if e.live && (!event.Retains(e.state.Table) || !schema.Compare(e.state.Table, e.latest).Followable()) {
-		s.suspend(e)
+	if e.live {
+		was := e.state.Table
+		diff := schema.Compare(was, e.latest)
+		matters := event.Irreplaceable(was) || was.GetPolicy().GetKeepsTruncated() || len(diff.Dropped) > 0
+		if !matters || !diff.Followable() && (was.Layout == e.latest.Layout || diff.Respelt()) {
+			s.suspend(e)
+		}
 	}
 	s.setPhase(e, loading)
+}
+
+// holdTruncated records that a table keeps rows through a truncate, or no longer does.
+func (s *tableSet) holdTruncated(e *entry, holds bool) {
+	marked := func(t *event.Table) *event.Table {
+		if t == nil || t.Policy.GetHoldsTruncated() == holds {
+			return t
+		}
+		t = proto.CloneOf(t)
+		t.Policy.HoldsTruncated = holds
+		return t
+	}
+	if holds {
+		s.record(e.state.Table, ignoredTruncate)
+	}
+	if e.latest = marked(e.latest); marked(e.state.Table) != e.state.Table {
+		s.alter(e, marked(e.state.Table))
+	}
 }
 
 // suspend has a table take no more changes until it is loaded.
@@ -230,6 +253,10 @@ func (s *tableSet) activate(loads []TableLoad, snapshot event.Stamp) map[uint32]
 			continue
 		}
 		from := e.state.GetTable()
+		if from.GetPolicy().GetHoldsTruncated() && table.Policy.KeepsTruncated {
+			table = proto.CloneOf(table)
+			table.Policy.HoldsTruncated = true
+		}
 		if predecessor := gone[event.NameOf(table)]; from == nil && predecessor != nil {
 			from = predecessor.state.Table
 			delete(s.entries, from.Id)

@@ -56,7 +56,7 @@ func (s *session) logChanges(entries []LogEntry) {
 		if entry.Change == ignoredTruncate {
 			s.log.Warn("ignored a truncate, so the target keeps rows that the source no longer has", "table", entry.Table.String())
 		} else {
-			s.log.Info("applied a schema change", "table", entry.Table.String(), "change", entry.Change.String())
+			s.log.Info("applied a schema change", "table", entry.Table.String(), "change", entry.String())
 		}
 	}
 }

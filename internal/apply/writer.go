@@ -17,7 +17,10 @@ import (
 const StateVersion = 1
 
 // RunID and RunStartedAt describe the life of this process, for the rows that record who wrote them.
-var RunID, RunStartedAt = rand.Text(), time.Now()
+var (
+	RunID        = rand.Text()
+	RunStartedAt = time.Now()
+)
 
 // ErrForeignRows is wrapped by the refusal to load a table that has rows which the pipeline did not write.
 var ErrForeignRows = errors.New("holds rows that this pipeline did not write")
@@ -167,7 +170,7 @@ type Alteration struct {
 	// At is where the stream stands.
 	At event.LSN
 	// Activate, if set, is the snapshot at which To's shadow was loaded. The shadow's rows become the table's live
-	// rows, and those that it lacks count as deleted, under the table's policy. A table in append mode may already
+	// rows, and those that it lacks count as deleted, unless event.KeepsAbsent says otherwise. A table in append mode may already
 	// have later entries: it gets, at the snapshot's position, the entries that lead from its live rows as of that
 	// position to the shadow's. A sparse table keeps its rows.
 	Activate *event.Stamp

@@ -13,8 +13,14 @@ func MarksDeletes(t *Table) bool {
 // SkipsDeletes reports whether deletes leave no trace in the target.
 func SkipsDeletes(t *Table) bool { return t.GetPolicy().GetDeletes() == pb.Deletes_DELETES_SKIP }
 
-// Retains reports whether the target keeps what the source forgets, which no load could bring back.
+// Retains reports whether the target keeps deleted rows in some form.
 func Retains(t *Table) bool { return Appends(t) || MarksDeletes(t) || SkipsDeletes(t) }
+
+// KeepsAbsent reports whether a load leaves the rows that it lacks as they are.
+func KeepsAbsent(t *Table) bool { return SkipsDeletes(t) || t.GetPolicy().GetHoldsTruncated() }
+
+// Irreplaceable reports whether the target's table may have rows that no load could bring back.
+func Irreplaceable(t *Table) bool { return Retains(t) || KeepsAbsent(t) }
 
 // Lenient reports whether the target may rightly have a row that the source inserts, or lack one that it changes.
 func Lenient(t *Table) bool {

@@ -68,7 +68,17 @@ func (e Endpoint) config(replication bool) (*pgx.ConnConfig, error) {
 	config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
 		defer cancel()
-		return conn.Exec(ctx, sessionSQL(MajorVersion(conn), conn.ParameterStatus("server_encoding"))).Close()
+		statements := []string{sessionSQL(MajorVersion(conn), conn.ParameterStatus("server_encoding"))}
+		if MajorVersion(conn) < 15 && config.RuntimeParams["replication"] != "" {
+			// Before 2022, a walsender took one statement at a time.
+			statements = strings.Split(statements[0], "; ")
+		}
+		for _, statement := range statements {
+			if err := conn.Exec(ctx, statement).Close(); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	tuneWire(&config.Config)
 	return config, nil

@@ -64,11 +64,34 @@ func (d *Diff) Followable() bool {
 	return !d.Recreated && !d.Rekeyed && event.Appends(d.From) == event.Appends(d.To) && d.From.KeyUnenforced == d.To.KeyUnenforced &&
 		!slices.ContainsFunc(d.Kept, computed) &&
 		!slices.ContainsFunc(d.Added, func(c *pb.Column) bool { return !additive || c.Expression != "" || c.Number <= was.GetLastColumn() }) &&
-		!slices.ContainsFunc(d.To.Dependencies, func(now *pb.Dependency) bool {
-			// Values are spelt differently from some point in the stream on, and nothing there marks it.
-			earlier := Earlier(d.From, now)
-			return earlier != nil && !sameMembers(earlier.Members, now.Members) && !onlyGainsLabels(earlier, now)
-		})
+		!d.Respelt()
+}
+
+// Respelt reports whether a type's values are written differently from some point in the stream on. Nothing there marks it.
+func (d *Diff) Respelt() bool {
+	return slices.ContainsFunc(d.To.Dependencies, func(now *pb.Dependency) bool {
+		earlier := Earlier(d.From, now)
+		return earlier != nil && !sameMembers(earlier.Members, now.Members) && !onlyGainsLabels(earlier, now)
+	})
+}
+
+// Relabelled returns d.From under d.To's names for the table and its types, which mean nothing to the stream.
+func (d *Diff) Relabelled() *event.Table {
+	table := proto.CloneOf(d.From)
+	table.Schema, table.Name, table.SourceSchema = d.To.Schema, d.To.Name, d.To.SourceSchema
+	for _, column := range Columns(table) {
+		if i := slices.IndexFunc(d.Retyped, func(p Pair) bool { return p.From.Number == column.Number }); i >= 0 {
+			if now := d.Retyped[i].To; now.TypeOid == column.TypeOid && now.UnmodifiedType != column.UnmodifiedType {
+				column.Type, column.UnmodifiedType = now.Type, now.UnmodifiedType
+			}
+		}
+	}
+	for _, dependency := range table.Dependencies {
+		if now := Earlier(d.To, dependency); now != nil {
+			dependency.Schema, dependency.Name = now.Schema, now.Name
+		}
+	}
+	return table
 }
 
 // Step returns the description that a frame was written under, if that is d.To or lies on the way there. d must be

@@ -53,7 +53,7 @@ func (s *Stderr) Logger(level slog.Level) *slog.Logger {
 		}
 		return attr
 	}
-	return slog.New(tint.NewHandler(s, options))
+	return slog.New(tint.NewTextHandler(s, options))
 }
 
 func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }

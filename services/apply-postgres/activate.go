@@ -68,9 +68,9 @@ func (w *writer) makeRoom(ctx context.Context, a apply.Alteration, s *shape) (er
 	switch {
 	case s == nil:
 		if err = w.exec(ctx, createTableSQL(quotedName(a.To), a.To, true)); err == nil {
-			_, err = addKeys(ctx, w.conn, a.To, missingKeys(quotedName(a.To), a.To, nil))
+			err = addKeys(ctx, w.conn, a.To, missingKeys(quotedName(a.To), a.To, nil))
 		}
-	case a.From != nil && s.Policied && !event.Retains(a.To):
+	case a.From != nil && s.Policied && !event.Irreplaceable(a.To):
 		// Rows that a policy hides from us could not be told to be stale.
 		err = w.exec(ctx, "TRUNCATE "+s.only(a.To))
 	case a.From == nil:
@@ -150,11 +150,11 @@ func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 	insert := t.insertInto(columnList(t.Table))
 	var gone string
 	if len(t.Key) == 0 {
-		live := "SELECT t.*, t.tableoid AS _tailrace_relation, t.ctid AS _tailrace_place FROM " + t.only + " AS t WHERE " + t.live("t")
+		live := "SELECT t.*, t.tableoid AS _tailrace_relation, t.ctid AS _tailrace_place FROM " + t.only + " AS t WHERE " + t.live()
 		gone = "(t.tableoid, t.ctid) IN (SELECT _tailrace_relation, _tailrace_place FROM " + t.surplus(live, "TABLE "+shadow) + ")"
 		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + t.surplus("TABLE "+shadow, live)
 	} else {
-		gone = t.live("t") + " AND NOT EXISTS (SELECT FROM " + shadow + " AS r WHERE " + t.sameKey("t", "r") + ")"
+		gone = t.live() + " AND NOT EXISTS (SELECT FROM " + shadow + " AS r WHERE " + t.sameKey("t", "r") + ")"
 		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + shadow + " AS r WHERE NOT EXISTS (SELECT FROM " + t.only + " AS t WHERE " + t.sameKey("t", "r") + ")"
 		var outputs []string
 		for i, column := range t.identity {
@@ -164,7 +164,7 @@ func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 			outputs = append(outputs, fmt.Sprintf("r.%s AS v%d", t.column(i), i))
 		}
 		stale := "(SELECT " + strings.Join(outputs, ", ") + ", false AS deleted FROM " + shadow + " AS r JOIN " + t.only + " AS t ON " + t.sameKey("t", "r") +
-			" WHERE ROW(" + t.columnsOf("t") + ")::text <> ROW(" + t.columnsOf("r") + ")::text OR NOT (" + t.live("t") + "))"
+			" WHERE ROW(" + t.columnsOf("t") + ")::text <> ROW(" + t.columnsOf("r") + ")::text OR NOT (" + t.live() + "))"
 		action := t.updateAction(true, false)
 		if t.contested != "" && !t.reactive {
 			action = replaceRows
@@ -173,7 +173,7 @@ func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 		}
 		plan.update = t.sql(variant{action: action, set: true}, stale)
 	}
-	if !event.SkipsDeletes(t.Table) {
+	if !event.KeepsAbsent(t.Table) {
 		plan.remove = t.removeSQL(gone)
 	}
 	return plan

@@ -213,6 +213,6 @@ func (s *setSender) sendSet(t *targetTable, v variant, rows int, divisible bool,
 // truncate deletes, because TRUNCATE would show an empty table to readers with an older snapshot.
 func (p *pipeline) truncate(t *targetTable) {
 	if !event.SkipsDeletes(t.Table) {
-		p.withFreePlanner(true, func() { p.sendOnce(t.Table, t.removeSQL(t.live("t"))) })
+		p.withFreePlanner(true, func() { p.sendOnce(t.Table, t.removeSQL(t.live())) })
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
 	"github.com/tailrace/tailrace/internal/schema"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
@@ -111,19 +112,21 @@ func indexName(ctx context.Context, conn *pgx.Conn, table *event.Table, suffix s
 	}
 }
 
-// addKeys creates keys, and returns the statements.
-func addKeys(ctx context.Context, conn *pgx.Conn, table *event.Table, keys []keyDefinition) (ran []string, err error) {
+func addKeys(ctx context.Context, conn *pgx.Conn, table *event.Table, keys []keyDefinition) error {
 	for _, key := range keys {
 		name, err := indexName(ctx, conn, table, key.suffix)
 		if err == nil {
-			ran = append(ran, key.sql(name))
 			_, err = conn.Exec(ctx, key.sql(name))
 		}
+		if postgres.HasCode(err, codeUnique, codeNotNull) && table.KeyUnenforced {
+			return fault.New("the key configured for table %s is not unique, or is NULL: %w", event.NameOf(table), postgres.Classify(err)).
+				WithFix("correct the rows in the source, or choose another key:")
+		}
 		if err != nil {
-			return nil, fmt.Errorf("building the key of table %s: %w", event.NameOf(table), postgres.Classify(err))
+			return fmt.Errorf("building the key of table %s: %w", event.NameOf(table), postgres.Classify(err))
 		}
 	}
-	return ran, nil
+	return nil
 }
 
 // derivedName returns base and suffix as a quoted name, shortened with a hash if it is too long.

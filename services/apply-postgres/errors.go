@@ -31,6 +31,10 @@ func writeError(table *event.Table, err error) error {
 		if len(table.PrimaryKey) > 0 && !slices.ContainsFunc(table.Columns, func(c *pb.Column) bool { return !c.Identity }) && len(table.Key) < len(table.Columns) {
 			return &apply.OutdatedError{TableID: table.Id, Err: err}
 		}
+	case postgres.HasCode(err, codeForbidden):
+		return fault.New("%w", err).WithFix("grant the target's role what it lacks: with triggers that fire or row-level security, a truncate needs TRUNCATE")
+	case postgres.HasCode(err, codeNotNull) && table.KeyUnenforced && !violatesSourcesNotNull(table, err):
+		return fault.New("%w", err).WithFix("a configured key must not be NULL: correct the row in the source or choose another key:, then %s", resyncFix(table))
 	case postgres.HasCode(err, codeUnsupported):
 		cause, _, _ := strings.Cut(err.Error(), "\n  hint:")
 		return fault.New("%s", cause).WithFix("remove what is in the way, such as a foreign key from a table that is not replicated, or set truncate: ignore")

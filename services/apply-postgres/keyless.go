@@ -32,10 +32,10 @@ func (t *targetTable) keylessSQL(source string, set bool, verb string) string {
 	narrowed := "(" + list(storedCheap) + ") IN (SELECT " + list(givenCheap) + " FROM s)"
 
 	chosen := "SELECT t.tableoid AS relation, t.ctid AS place FROM " + t.only + " AS t, s WHERE (" + list(storedCheap) + ") = (" +
-		list(givenCheap) + ") AND " + t.live("t") + " AND " + storedImage + " = " + givenImage + " LIMIT 1"
+		list(givenCheap) + ") AND " + t.live() + " AND " + storedImage + " = " + givenImage + " LIMIT 1"
 	if set {
 		chosen = "SELECT relation, place FROM (SELECT relation, place, copies, row_number() OVER (PARTITION BY image) AS copy FROM " +
-			"(SELECT t.tableoid AS relation, t.ctid AS place, " + storedImage + " AS image FROM " + t.only + " AS t WHERE " + t.live("t") + " AND " + narrowed + " OFFSET 0) AS stored " +
+			"(SELECT t.tableoid AS relation, t.ctid AS place, " + storedImage + " AS image FROM " + t.only + " AS t WHERE " + t.live() + " AND " + narrowed + " OFFSET 0) AS stored " +
 			"JOIN (SELECT " + givenImage + " AS image, count(*) AS copies FROM s GROUP BY 1) AS given USING (image)) AS found WHERE copy <= copies"
 	}
 	sql := "WITH s AS " + source + ", chosen AS (" + chosen + ") " + verb + " WHERE t.ctid = ANY (ARRAY(SELECT place FROM chosen))"

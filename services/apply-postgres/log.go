@@ -30,10 +30,10 @@ func stampSQL(operation string, stamp event.Stamp, sequence uint64) string {
 func (t *targetTable) liveRowsSQL(condition string) string {
 	entries := "SELECT * FROM " + t.only + " AS t WHERE " + condition
 	if len(t.Key) == 0 {
-		return "SELECT r.* FROM " + t.surplus(entries+" AND "+t.live("t"), entries+" AND NOT "+t.live("t"))
+		return "SELECT r.* FROM " + t.surplus(entries+" AND "+t.live(), entries+" AND NOT "+t.live())
 	}
 	key := quotedList(event.KeyNames(t.Table))
-	return "SELECT * FROM (SELECT DISTINCT ON (" + key + ") * FROM (" + entries + ") AS t ORDER BY " + key + ", " + latestFirst("t") + ") AS t WHERE " + t.live("t")
+	return "SELECT * FROM (SELECT DISTINCT ON (" + key + ") * FROM (" + entries + ") AS t ORDER BY " + key + ", " + latestFirst("t") + ") AS t WHERE " + t.live()
 }
 
 func (t *targetTable) syncLogSQL(shadow string, snapshot event.Stamp) string {
@@ -44,7 +44,7 @@ func (t *targetTable) syncLogSQL(shadow string, snapshot event.Stamp) string {
 	} else {
 		sql += t.surplus("TABLE "+shadow, live)
 	}
-	if event.SkipsDeletes(t.Table) {
+	if event.KeepsAbsent(t.Table) {
 		return sql
 	}
 	sql += " UNION ALL SELECT " + t.columnsOf("r") + ", " + stampSQL("delete", snapshot, 0) + " FROM "

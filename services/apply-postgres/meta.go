@@ -48,13 +48,13 @@ func writtenColumns(table *event.Table) string {
 	return strings.Join(names, ", ")
 }
 
-// live returns the condition that a row does not stand for a deleted one.
-func (t *targetTable) live(row string) string {
+// live returns the condition that the row t does not stand for a deleted one.
+func (t *targetTable) live() string {
 	switch {
 	case event.Appends(t.Table):
-		return row + "." + operationColumn + " <> 'delete'"
+		return "t." + operationColumn + " <> 'delete'"
 	case event.MarksDeletes(t.Table):
-		return "NOT " + row + "." + deletedColumn
+		return "NOT t." + deletedColumn
 	}
 	return "true"
 }

@@ -101,7 +101,7 @@ func (p *provider) tablesFirst(ctx context.Context, loads []apply.TableLoad, mis
 		if err := p.run(ctx, createTableSQL(quotedName(table), table, true)); err != nil {
 			return false, explainProviding(err, "its columns' types", table)
 		}
-		if _, err := addKeys(ctx, p.conn, table, missingKeys(quotedName(table), table, nil)); err != nil {
+		if err := addKeys(ctx, p.conn, table, missingKeys(quotedName(table), table, nil)); err != nil {
 			return false, err
 		}
 	}

@@ -86,7 +86,7 @@ func (r *reshaping) copyAside() []string {
 
 // empty removes the rows, which a load is about to replace, first copying them if they hold anything more.
 func (r *reshaping) empty() (statements []string) {
-	if event.Retains(r.From) || len(r.diff.Dropped) > 0 || len(r.shape.Columns) > len(r.diff.Kept) {
+	if event.Irreplaceable(r.From) || len(r.diff.Dropped) > 0 || len(r.shape.Columns) > len(r.diff.Kept) {
 		statements = r.copyAside()
 	}
 	return append(statements, "DELETE FROM "+r.shape.only(r.To))
@@ -102,7 +102,7 @@ func (r *reshaping) primaryKeyChanged() bool {
 // changeKeys drops the keys that no longer hold.
 func (r *reshaping) changeKeys(ctx context.Context) error {
 	var statements []string
-	if r.diff.Recreated && !event.Retains(r.From) {
+	if r.diff.Recreated && !event.Irreplaceable(r.From) {
 		statements = r.copyAside()
 	}
 	flipped := event.Appends(r.From) != event.Appends(r.To)
@@ -219,7 +219,7 @@ func (r *reshaping) retype(ctx context.Context, column *shapeColumn, wanted *pb.
 	using := func(value string) string { return r.alterColumn(column.Name, "TYPE "+typeSQL(wanted)+" USING "+value) }
 	convert := func(via string) []string {
 		statements := []string{using(name + via + "::" + wanted.UnmodifiedType)}
-		if event.Retains(r.To) {
+		if event.Irreplaceable(r.To) {
 			// No load brings these values back, so they must survive the way there and back. Dividing by zero says no.
 			statements = slices.Insert(statements, 0, fmt.Sprintf("SELECT 1 / (count(*) = 0)::int FROM %s WHERE %s%s::%s%[3]s::%[5]s::text IS DISTINCT FROM %[2]s::text",
 				r.shape.only(r.To), name, via, wanted.Type, column.Type))
@@ -234,9 +234,9 @@ func (r *reshaping) retype(ctx context.Context, column *shapeColumn, wanted *pb.
 	}
 	inKey := slices.Contains(event.KeyNames(r.To), column.Name) || slices.Contains(r.To.PrimaryKey, column.Name)
 	switch {
-	case event.Appends(r.To) || event.Retains(r.To) && !inKey:
+	case event.Appends(r.To) || event.Irreplaceable(r.To) && !inKey:
 		return r.run(ctx, r.setAside(column)...)
-	case r.Activate == nil && !event.Retains(r.To):
+	case r.Activate == nil && !event.Irreplaceable(r.To):
 		return r.run(ctx, statements...) // For its error.
 	case inKey:
 		return r.run(ctx, append(r.empty(), using("NULL"))...)
@@ -280,6 +280,5 @@ func (r *reshaping) addKeys(ctx context.Context) error {
 	if _, indexed := r.shape.keyOperators(event.KeyNames(table)); indexed && !r.diff.Rekeyed {
 		return nil
 	}
-	_, err := addKeys(ctx, r.conn, table, missingKeys(quotedName(table), table, r.shape))
-	return err
+	return addKeys(ctx, r.conn, table, missingKeys(quotedName(table), table, r.shape))
 }

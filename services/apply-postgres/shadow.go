@@ -144,6 +144,5 @@ func (s *shadow) buildKeys(ctx context.Context, conn *pgx.Conn, resumed bool) er
 			return err
 		}
 	}
-	_, err := addKeys(ctx, conn, s.table, missingKeys(s.name, s.table, has))
-	return err
+	return addKeys(ctx, conn, s.table, missingKeys(s.name, s.table, has))
 }

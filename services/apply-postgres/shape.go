@@ -83,8 +83,8 @@ SELECT (SELECT json_build_object(
       SELECT json_build_object('Name', i.indexrelid::regclass::text,
         'Constraint', (SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND conindid = i.indexrelid AND contype <> 'f'),
         'Primary', i.indisprimary, 'Exclusive', i.indisunique OR i.indisexclusion,
-        'Searchable', i.indisvalid AND i.indpred IS NULL AND bool_and(equals IS NOT NULL),
-        'Columns', json_agg(coalesce(a.attname, '') ORDER BY k), 'Equals', json_agg(equals ORDER BY k))
+        'Searchable', i.indisvalid AND i.indpred IS NULL AND (i.indisunique OR bool_and(equals IS NOT NULL)),
+        'Columns', json_agg(coalesce(a.attname, '') ORDER BY k), 'Equals', json_agg(coalesce(equals, '=') ORDER BY k))
       FROM generate_series(0, i.indnkeyatts - 1) AS k
       LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[k]
       LEFT JOIN LATERAL ` + postgres.IndexEqualsSQL + ` AS operator (equals) ON true))

@@ -129,7 +129,7 @@ func (t *targetTable) sql(v variant, source string) string {
 	case v.action == appendRows:
 		if v.partial {
 			from += " LEFT JOIN LATERAL (SELECT * FROM " + t.only + " AS t WHERE s.unchanged IS NOT NULL AND " + t.keyMatch() +
-				" ORDER BY " + latestFirst("t") + " LIMIT 1) AS t ON true WHERE s.unchanged IS NULL OR " + t.live("t")
+				" ORDER BY " + latestFirst("t") + " LIMIT 1) AS t ON true WHERE s.unchanged IS NULL OR " + t.live()
 		}
 		return t.insertInto(writtenColumns(t.Table)) + "SELECT " + strings.Join(values, ", ") +
 			", s.operation, s.position::pg_lsn, s.sequence, s.committed_at, " + runSQL() + " FROM " + from

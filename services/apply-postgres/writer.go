@@ -205,7 +205,7 @@ func (w *writer) Holds(ctx context.Context, table *event.Table, keys *event.Fram
 		return held, nil //nolint:nilerr // The table is being altered, and what it holds is not known.
 	}
 	set := postgres.NewKeySet(table, keys)
-	found := "SELECT " + t.live("t") + " FROM " + t.only + " AS t WHERE " + set.Match("t", event.KeyNames(table), t.equals)
+	found := "SELECT " + t.live() + " FROM " + t.only + " AS t WHERE " + set.Match("t", event.KeyNames(table), t.equals)
 	if event.Appends(table) {
 		found += " ORDER BY " + latestFirst("t")
 	}

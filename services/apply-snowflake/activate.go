@@ -93,7 +93,7 @@ func (t *table) reloadStatements(snapshot event.Stamp, constants []assignment) [
 	if event.Appends(t.source) {
 		live := t.liveEntries(fmt.Sprintf("(t.%[1]s < %[2]d OR t.%[1]s = %[2]d AND t.%[3]s = 0)", positionColumn.name, uint64(snapshot.Commit), sequenceColumn.name))
 		load := t.insertStatement("("+t.surplus(loaded, live, t.everyColumn())+") s", t.valuesFrom("s"), t.stamped(opLoad, snapshot, "0"), constants)
-		if event.SkipsDeletes(t.source) {
+		if event.KeepsAbsent(t.source) {
 			return []string{load}
 		}
 		return []string{t.logDeletesStatement(t.surplus(live, loaded, t.identifying()), snapshot, 0, constants), load}
@@ -105,9 +105,10 @@ func (t *table) reloadStatements(snapshot event.Stamp, constants []assignment) [
 	if t.keyed() {
 		absent := fmt.Sprintf("NOT EXISTS (SELECT 1 FROM %s %s WHERE %s)", t.workName(), joined, t.sameKey(t.name.bare(), joined, valueName))
 		switch {
+		case event.KeepsAbsent(t.source):
 		case event.MarksDeletes(t.source):
 			statements = []string{fmt.Sprintf("UPDATE %s SET %s WHERE %s AND %s", t.name, marks, t.isLive(t.name.bare()), absent)}
-		case !event.SkipsDeletes(t.source):
+		default:
 			statements = []string{fmt.Sprintf("DELETE FROM %s WHERE %s", t.name, absent)}
 		}
 		return append(statements, fmt.Sprintf("MERGE INTO %s t USING %s s ON %s WHEN MATCHED THEN UPDATE SET %s WHEN NOT MATCHED THEN %s",
@@ -120,9 +121,10 @@ func (t *table) reloadStatements(snapshot event.Stamp, constants []assignment) [
 	live := t.selectRows(t.isLive("t"))
 	absent := fmt.Sprintf("(%s) %s WHERE %s", t.surplus(live, loaded, t.everyColumn()), joined, sameIdentity(t.name.bare(), joined))
 	switch {
+	case event.KeepsAbsent(t.source):
 	case event.MarksDeletes(t.source):
 		statements = append(statements, fmt.Sprintf("UPDATE %s SET %s FROM %s", t.name, marks, absent))
-	case !event.SkipsDeletes(t.source):
+	default:
 		statements = append(statements, fmt.Sprintf("DELETE FROM %s USING %s", t.name, absent))
 	}
 	return append(statements, t.insertStatement("("+t.surplus(loaded, live, t.everyColumn())+") s", values))

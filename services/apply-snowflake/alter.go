@@ -60,7 +60,7 @@ func (a *alteration) startsOver() bool {
 		return false
 	}
 	return event.Appends(a.From) != event.Appends(a.To) ||
-		!event.Retains(a.To) && (a.diff.Recreated || event.Retains(a.From)) ||
+		!event.Irreplaceable(a.To) && (a.diff.Recreated || event.Irreplaceable(a.From)) ||
 		event.MarksDeletes(a.From) && !event.MarksDeletes(a.To) && !a.to.keyed()
 }
 
@@ -168,14 +168,14 @@ func (p *plan) alterTable(a *alteration) error {
 			continue
 		}
 		// A table that retains rows follows the stream while its load is under way.
-		if a.Activate == nil && !event.Retains(a.To) {
+		if a.Activate == nil && !event.Irreplaceable(a.To) {
 			return fault.New("in table %s, Snowflake cannot convert column %s to %s", a.to, source.Name, source.Type).WithFix(fixResync, schema.SourceName(a.To))
 		}
 		matchable = matchable && !slices.Contains(a.to.key, uint32(i))
 	}
 	p.fitMetadata(a)
 
-	if a.Activate != nil && !event.Retains(a.To) && !a.To.GetPolicy().GetSparse() && !a.hasOtherColumns() {
+	if a.Activate != nil && !event.Irreplaceable(a.To) && !a.To.GetPolicy().GetSparse() && !a.hasOtherColumns() {
 		a.fresh = true
 	}
 	if a.initial != nil {

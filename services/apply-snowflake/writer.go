@@ -157,7 +157,7 @@ func (w *writer) take(a *alteration) error {
 			return fmt.Errorf("table %s is to be activated, but has not been loaded", a.to)
 		}
 		// The load may be the remedy for a table that these changes do not fit.
-		if earlier != nil && !a.startsOver() && !event.Retains(a.From) && !event.Retains(a.To) {
+		if earlier != nil && !a.startsOver() && !event.Irreplaceable(a.From) && !event.Irreplaceable(a.To) {
 			earlier.discard()
 		}
 	}

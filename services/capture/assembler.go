@@ -22,13 +22,13 @@ const (
 
 // policy is what an assembler needs to know of the catalog. It may change at any time.
 type policy interface {
-	// hash identifies the catalog as last read.
-	hash() uint64
+	// hash identifies a read of the catalog that shows all DDL which was committed before a position.
+	hash(after event.LSN) (uint64, error)
 	project(r relation) (projection, error)
 	allowsBinary(typeOID uint32) bool
 }
 
-// assembler turns pgoutput messages into the events of one epoch. It does no I/O and reads no clock.
+// assembler turns pgoutput messages into the events of one epoch. It reads no clock, and does no I/O but through its policy.
 type assembler struct {
 	deployment string
 	encoding   event.Encoding
@@ -40,6 +40,9 @@ type assembler struct {
 	// closed is the end of the last group, and reached is the position up to which all transactions have been seen.
 	closed, reached event.LSN
 	commitTime      int64
+
+	// describedAt is the segment's last transaction with a Relation message, which may be the only sign of DDL.
+	describedAt event.LSN
 
 	inTransaction bool
 	// repeated says that the transaction was seen before.
@@ -109,6 +112,7 @@ func (a *assembler) message(data []byte) error {
 }
 
 func (a *assembler) describe(r relation) error {
+	a.describedAt = a.change.Commit
 	projected, err := a.policy.project(r)
 	if err != nil {
 		return err
@@ -219,7 +223,11 @@ func (a *assembler) mark(marker *pb.Marker) error {
 		table.touched = false
 	}
 	marker.Deployment, marker.FromLsn, marker.FirstIndex = a.deployment, uint64(a.closed), a.firstIndex
-	marker.Catalog = a.policy.hash()
+	var err error
+	if marker.Catalog, err = a.policy.hash(a.describedAt); err != nil {
+		return err
+	}
+	a.describedAt = 0
 	a.append(&pb.Event{Body: &pb.Event_Marker{Marker: marker}}, event.Name{})
 	events := a.events
 	a.events, a.touched, a.size = nil, a.touched[:0], 0

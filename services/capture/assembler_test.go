@@ -63,7 +63,7 @@ const textOID, tableA, tableB = uint32(pgtype.TextOID), uint32(1), uint32(2)
 
 type testPolicy struct{}
 
-func (testPolicy) hash() uint64 { return 1 }
+func (testPolicy) hash(event.LSN) (uint64, error) { return 1, nil }
 func (testPolicy) project(r relation) (projection, error) {
 	return projection{ignored: r.name.Table == "ignored"}, nil
 }

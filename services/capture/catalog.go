@@ -39,6 +39,8 @@ type catalog struct {
 	publication *publicationRow
 	published   map[uint32]publishedRow
 	hash        uint64
+	// head is where the WAL ended just before the read.
+	head event.LSN
 }
 
 type sourceTable struct {

@@ -134,7 +134,20 @@ func (s *session) encoding() event.Encoding {
 	return event.Binary
 }
 
-func (s *session) hash() uint64 { return s.catalog.Load().hash }
+func (s *session) hash(after event.LSN) (uint64, error) {
+	c := s.catalog.Load()
+	if after < c.head {
+		return c.hash, nil
+	}
+	fresh, err := s.refreshCatalog()
+	if errors.Is(err, errCatalogMoved) {
+		return c.hash, nil // The next read is only seconds away, and streaming must not wait for somebody's lock.
+	}
+	if err != nil {
+		return 0, err
+	}
+	return fresh.hash, nil
+}
 
 func (s *session) allowsBinary(typeOID uint32) bool {
 	valueType, _ := s.catalog.Load().valueType(typeOID, -1)

@@ -45,7 +45,7 @@ SELECT t.oid, CASE WHEN e.oid IS NOT NULL THEN 'extension' WHEN t.typrelid <> 0 
        ` + neededTypesSQL + `,
        ARRAY[t.typcollation, coalesce(r.rngcollation, 0)] || ARRAY(SELECT attcollation FROM pg_attribute WHERE attrelid = t.typrelid),
        members.ids, members.names, members.types
-FROM used JOIN pg_type t USING (oid) LEFT JOIN pg_class c ON c.oid = t.typrelid LEFT JOIN pg_range r ON r.rngtypid = t.oid
+FROM used JOIN pg_type t ON t.oid = used.oid LEFT JOIN pg_class c ON c.oid = t.typrelid LEFT JOIN pg_range r ON r.rngtypid = t.oid
 LEFT JOIN pg_depend d ON d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e' LEFT JOIN pg_extension e ON e.oid = d.refobjid,
 LATERAL (
   SELECT array_agg(id ORDER BY place) AS ids, array_agg(name ORDER BY place) AS names, array_agg(type ORDER BY place) AS types FROM (

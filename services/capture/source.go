@@ -174,8 +174,14 @@ func (s *source) lock(ctx context.Context) error {
 
 func (s *source) readCatalog(ctx context.Context) (c *catalog, err error) {
 	err = s.use(func(conn *pgx.Conn) error {
+		var head event.LSN
+		if err := conn.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&head); err != nil {
+			return err
+		}
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-			c, err = readCatalog(ctx, tx, s.rules())
+			if c, err = readCatalog(ctx, tx, s.rules()); err == nil {
+				c.head = head
+			}
 			return err
 		})
 	})

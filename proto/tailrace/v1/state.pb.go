@@ -288,8 +288,10 @@ type Acceptance struct {
 	TruncateBefore uint64 `protobuf:"varint,2,opt,name=truncate_before,json=truncateBefore,proto3" json:"truncate_before,omitempty"`
 	// It passes by being left out.
 	IgnoreTruncate bool `protobuf:"varint,3,opt,name=ignore_truncate,json=ignoreTruncate,proto3" json:"ignore_truncate,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A resync has superseded every truncate that was committed before this position.
+	SupersededBefore uint64 `protobuf:"varint,4,opt,name=superseded_before,json=supersededBefore,proto3" json:"superseded_before,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Acceptance) Reset() {
@@ -341,6 +343,13 @@ func (x *Acceptance) GetIgnoreTruncate() bool {
 		return x.IgnoreTruncate
 	}
 	return false
+}
+
+func (x *Acceptance) GetSupersededBefore() uint64 {
+	if x != nil {
+		return x.SupersededBefore
+	}
+	return 0
 }
 
 // PageRange is a run of a table's pages. An end of zero stands for the table's end.
@@ -490,12 +499,13 @@ const file_tailrace_v1_state_proto_rawDesc = "" +
 	"\x05table\x18\x01 \x01(\v2\x12.tailrace.v1.TableR\x05table\x12-\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x17.tailrace.v1.TablePhaseR\x05phase\x12\x1b\n" +
 	"\tloaded_at\x18\x03 \x01(\x04R\bloadedAt\x123\n" +
-	"\baccepted\x18\x04 \x01(\v2\x17.tailrace.v1.AcceptanceR\baccepted\"v\n" +
+	"\baccepted\x18\x04 \x01(\v2\x17.tailrace.v1.AcceptanceR\baccepted\"\xa3\x01\n" +
 	"\n" +
 	"Acceptance\x12\x16\n" +
 	"\x06schema\x18\x01 \x01(\x06R\x06schema\x12'\n" +
 	"\x0ftruncate_before\x18\x02 \x01(\x04R\x0etruncateBefore\x12'\n" +
-	"\x0fignore_truncate\x18\x03 \x01(\bR\x0eignoreTruncate\"3\n" +
+	"\x0fignore_truncate\x18\x03 \x01(\bR\x0eignoreTruncate\x12+\n" +
+	"\x11superseded_before\x18\x04 \x01(\x04R\x10supersededBefore\"3\n" +
 	"\tPageRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\rR\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\rR\x03end\"\x83\x01\n" +

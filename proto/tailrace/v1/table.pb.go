@@ -510,10 +510,12 @@ type Policy struct {
 	// The table was never loaded, so the target may lack rows that the source has.
 	Sparse bool `protobuf:"varint,4,opt,name=sparse,proto3" json:"sparse,omitempty"`
 	// The source's name under which the configuration has this policy. A renamed table keeps it.
-	Schema        string `protobuf:"bytes,5,opt,name=schema,proto3" json:"schema,omitempty"`
-	Table         string `protobuf:"bytes,6,opt,name=table,proto3" json:"table,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Schema string `protobuf:"bytes,5,opt,name=schema,proto3" json:"schema,omitempty"`
+	Table  string `protobuf:"bytes,6,opt,name=table,proto3" json:"table,omitempty"`
+	// A truncate has been left out. Until a person asks for a resync, loads then remove no rows.
+	HoldsTruncated bool `protobuf:"varint,7,opt,name=holds_truncated,json=holdsTruncated,proto3" json:"holds_truncated,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -586,6 +588,13 @@ func (x *Policy) GetTable() string {
 		return x.Table
 	}
 	return ""
+}
+
+func (x *Policy) GetHoldsTruncated() bool {
+	if x != nil {
+		return x.HoldsTruncated
+	}
+	return false
 }
 
 // Dependency is a type, collation or extension.
@@ -1077,14 +1086,15 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\fsent_numbers\x18\x06 \x03(\x05R\vsentNumbers\x1a4\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x05R\x06number\"\xce\x01\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\"\xf7\x01\n" +
 	"\x06Policy\x12%\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x11.tailrace.v1.ModeR\x04mode\x12.\n" +
 	"\adeletes\x18\x02 \x01(\x0e2\x14.tailrace.v1.DeletesR\adeletes\x12'\n" +
 	"\x0fkeeps_truncated\x18\x03 \x01(\bR\x0ekeepsTruncated\x12\x16\n" +
 	"\x06sparse\x18\x04 \x01(\bR\x06sparse\x12\x16\n" +
 	"\x06schema\x18\x05 \x01(\tR\x06schema\x12\x14\n" +
-	"\x05table\x18\x06 \x01(\tR\x05table\"\xb3\x03\n" +
+	"\x05table\x18\x06 \x01(\tR\x05table\x12'\n" +
+	"\x0fholds_truncated\x18\a \x01(\bR\x0eholdsTruncated\"\xb3\x03\n" +
 	"\n" +
 	"Dependency\x120\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1c.tailrace.v1.Dependency.KindR\x04kind\x12\x10\n" +
