@@ -189,7 +189,7 @@ func (s *randomScript) runIn(t *testing.T, db *testbed.DB) {
 // TestRandomSchemasAndTransactions takes other seeds from TAILRACE_SEEDS, separated by spaces.
 func TestRandomSchemasAndTransactions(t *testing.T) {
 	t.Parallel()
-	for _, text := range strings.Fields(cmp.Or(os.Getenv("TAILRACE_SEEDS"), "1")) {
+	for text := range strings.FieldsSeq(cmp.Or(os.Getenv("TAILRACE_SEEDS"), "1")) {
 		seed, err := strconv.ParseUint(text, 10, 64)
 		testbed.Must(t, err)
 		// One type that is not built in makes the whole stream text.

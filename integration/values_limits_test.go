@@ -62,14 +62,14 @@ func TestConfiguredMergeKey(t *testing.T) {
 	p.once()
 	p.requireEqual()
 
-	// A key that turns out to be repeated or NULL must cost no row.
+	// A key that turns out to be repeated costs no row, and one that is NULL stops the target until it is corrected.
 	source.MustExec(`INSERT INTO orders VALUES ('us', 1, 7, 'same key'), ('us', 1, 8, 'same key'); UPDATE orders SET note = '' WHERE total = 6;
 		DELETE FROM orders WHERE total = 8`)
 	p.once()
 	p.requireEqual()
-	source.MustExec(`INSERT INTO orders VALUES (NULL, 1, 9, 'no key'); UPDATE orders SET note = '' WHERE total = 9`)
-	p.once()
-	p.requireEqual()
+	source.MustExec(`INSERT INTO orders VALUES (NULL, 1, 9, 'no key')`)
+	p.fails(1, runOnce, "region", "must not be NULL", "tailrace resync public.orders")
+	source.MustExec("UPDATE orders SET region = total WHERE total > 6")
 	testbed.Run(t, p.command("resync", "orders", "--yes"))
 	p.once()
 	p.requireEqual()
