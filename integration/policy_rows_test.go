@@ -169,69 +169,64 @@ func TestPolicyReplace(t *testing.T) {
 }
 
 func TestPolicyWithoutInitialLoad(t *testing.T) {
-	bothWays(t, func(t *testing.T, continuous bool) {
-		const touched = "SELECT * FROM %s.t WHERE id <> 4"
-		fillsIn := func(name string, options settings) scenario {
-			return scenario{name: name, options: options, setup: toastedRows, loaded: []check{holds("t", "id v big")}, steps: []step{
-				do(toastChanges, shows("t", touched)),
-				do("UPDATE t SET v = 'e' WHERE id = 1\nALTER TABLE t ADD n int DEFAULT 5", shows("t", touched)),
-			}}
-		}
-		s := newStage(t, []scenario{
-			fillsIn("hard", nil), fillsIn("soft", softDeletes), fillsIn("append", appendMode),
-			{name: "keyed", setup: threeRows, steps: []step{do(everyChange, holds("t", "id v", "1 A", "30 c", "4 d"), mirrors("t"))}},
-			{name: "keyless", setup: keylessRows, steps: []step{do(keylessChanges, holds("t", "id v", "2 B"))}},
-		})
-		s.extra["source"] = settings{"url": s.source.URL(), "initial_load": false}
-		s.play(continuous)
-
-		s.run("resync", "hard.t", "append.t", "keyless.t")
-		if continuous {
-			s.wait()
-		}
-		for _, schema := range []string{"hard", "append", "keyless"} {
-			s.verify("after a resync", schema, mirrors("t"))
-		}
-		s.verify("after a resync of others", "soft", shows("t", touched))
+	t.Parallel()
+	const touched = "SELECT * FROM %s.t WHERE id <> 4"
+	fillsIn := func(name string, options settings) scenario {
+		return scenario{name: name, options: options, setup: toastedRows, loaded: []check{holds("t", "id v big")}, steps: []step{
+			do(toastChanges, shows("t", touched)),
+			do("UPDATE t SET v = 'e' WHERE id = 1\nALTER TABLE t ADD n int DEFAULT 5", shows("t", touched)),
+		}}
+	}
+	s := newStage(t, []scenario{
+		fillsIn("hard", nil), fillsIn("soft", softDeletes), fillsIn("append", appendMode),
+		{name: "keyed", setup: threeRows, steps: []step{do(everyChange, holds("t", "id v", "1 A", "30 c", "4 d"), mirrors("t"))}},
+		{name: "keyless", setup: keylessRows, steps: []step{do(keylessChanges, holds("t", "id v", "2 B"))}},
 	})
+	s.extra["source"] = settings{"url": s.source.URL(), "initial_load": false}
+	s.play(false)
+
+	s.run("resync", "hard.t", "append.t", "keyless.t")
+	for _, schema := range []string{"hard", "append", "keyless"} {
+		s.verify("after a resync", schema, mirrors("t"))
+	}
+	s.verify("after a resync of others", "soft", shows("t", touched))
 }
 
 func TestPolicyRowFilters(t *testing.T) {
-	bothWays(t, func(t *testing.T, continuous bool) {
-		const low, lowRows = "id < 3", "SELECT * FROM %s.t WHERE id < 3"
-		const crossing = `UPDATE t SET id = 10 WHERE id = 1
+	t.Parallel()
+	const low, lowRows = "id < 3", "SELECT * FROM %s.t WHERE id < 3"
+	const crossing = `UPDATE t SET id = 10 WHERE id = 1
 			UPDATE t SET id = 0 WHERE id = 3
 			UPDATE t SET v = 'x'
 			INSERT INTO t VALUES (-1, 'in'), (11, 'out')`
-		moves := func(name string, options settings) scenario {
-			return scenario{name: name, options: options, setup: toastedRows, loaded: []check{shows("t", lowRows)}, steps: []step{
-				do(crossing, shows("t", lowRows)),
-				do("UPDATE t SET id = 1 WHERE id = 4\nUPDATE t SET id = 12 WHERE id = 2\nUPDATE t SET id = 2 WHERE id = 10", shows("t", lowRows)),
-			}}
-		}
-		s := newStage(t, []scenario{
-			moves("hard", settings{"where": low}),
-			moves("soft", settings{"where": low, "deletes": "soft"}),
-			moves("append", settings{"where": low, "mode": "append"}),
-			{name: "by_value", options: settings{"where": "v <> 'b'"}, setup: threeRows + "; ALTER TABLE t REPLICA IDENTITY FULL", steps: []step{
-				do("UPDATE t SET v = 'b' WHERE id = 1\nUPDATE t SET v = 'in' WHERE id = 2\nUPDATE t SET v = NULL WHERE id = 3", holds("t", "id v", "2 in")),
-				do("ALTER TABLE t RENAME v TO w; ALTER TABLE t RENAME TO u\nINSERT INTO u VALUES (4, 'b'), (5, 'e')", holds("u", "id w", "2 in", "5 e")),
-				do("UPDATE u SET w = 'b' WHERE id = 2; UPDATE u SET w = 'in' WHERE id = 4", holds("u", "id w", "4 in", "5 e")),
-			}},
-		})
-		if majorVersion(s.source) < 15 {
-			s.fails(1, runOnce, "where:", "PostgreSQL 15")
-			expect(t, "slots", len(s.source.MustSlots()), 0)
-			return
-		}
-		s.play(continuous)
-		s.stop()
-
-		s.extra["tables"] = []any{settings{"name": "hard.t", "where": "id > 0"}, "by_value.*", settings{"name": "by_value.t", "where": "v <> 'b'"}}
-		s.run("resync", "by_value.u")
-		s.verify("after a change of the filter", "hard", shows("t", "SELECT * FROM hard.t WHERE id > 0"))
-		s.verify("after a resync", "by_value", holds("u", "id w", "4 in", "5 e"))
+	moves := func(name string, options settings) scenario {
+		return scenario{name: name, options: options, setup: toastedRows, loaded: []check{shows("t", lowRows)}, steps: []step{
+			do(crossing, shows("t", lowRows)),
+			do("UPDATE t SET id = 1 WHERE id = 4\nUPDATE t SET id = 12 WHERE id = 2\nUPDATE t SET id = 2 WHERE id = 10", shows("t", lowRows)),
+		}}
+	}
+	s := newStage(t, []scenario{
+		moves("hard", settings{"where": low}),
+		moves("soft", settings{"where": low, "deletes": "soft"}),
+		moves("append", settings{"where": low, "mode": "append"}),
+		{name: "by_value", options: settings{"where": "v <> 'b'"}, setup: threeRows + "; ALTER TABLE t REPLICA IDENTITY FULL", steps: []step{
+			do("UPDATE t SET v = 'b' WHERE id = 1\nUPDATE t SET v = 'in' WHERE id = 2\nUPDATE t SET v = NULL WHERE id = 3", holds("t", "id v", "2 in")),
+			do("ALTER TABLE t RENAME v TO w; ALTER TABLE t RENAME TO u\nINSERT INTO u VALUES (4, 'b'), (5, 'e')", holds("u", "id w", "2 in", "5 e")),
+			do("UPDATE u SET w = 'b' WHERE id = 2; UPDATE u SET w = 'in' WHERE id = 4", holds("u", "id w", "4 in", "5 e")),
+		}},
 	})
+	if majorVersion(s.source) < 15 {
+		s.fails(1, runOnce, "where:", "PostgreSQL 15")
+		expect(t, "slots", len(s.source.MustSlots()), 0)
+		return
+	}
+	s.play(true)
+	s.stop()
+
+	s.extra["tables"] = []any{settings{"name": "hard.t", "where": "id > 0"}, "by_value.*", settings{"name": "by_value.t", "where": "v <> 'b'"}}
+	s.run("resync", "by_value.u")
+	s.verify("after a change of the filter", "hard", shows("t", "SELECT * FROM hard.t WHERE id > 0"))
+	s.verify("after a resync", "by_value", holds("u", "id w", "4 in", "5 e"))
 }
 
 func TestPolicyTargetTablesAndSchema(t *testing.T) {

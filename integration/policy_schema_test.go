@@ -94,13 +94,16 @@ var followedByLoads = []scenario{
 		do("ALTER TABLE t DROP v; ALTER TABLE t ADD v text\nINSERT INTO t VALUES (4, 'new')",
 			mirrors("t"), holds("t", "id "+asideV, "1 a", "2 b", "3 c", "4 -"), logged("drop column", "add column")),
 	}},
+	{name: "last_values", setup: threeRows, steps: []step{
+		do("UPDATE t SET v = 'last'\nALTER TABLE t DROP v; ALTER TABLE t ADD w int", mirrors("t"), holds("t", asideV, "last", "last", "last")),
+	}},
 	{name: "enum_rename", setup: enumRows, steps: []step{
 		do("INSERT INTO t VALUES (3, 'sad')\nALTER TYPE mood RENAME VALUE 'sad' TO 'blue'\nINSERT INTO t VALUES (4, 'blue')", mirrors("t"), logged("alter type")),
 		do("ALTER TYPE mood RENAME VALUE 'blue' TO 'x'; ALTER TYPE mood RENAME VALUE 'fine' TO 'blue'; ALTER TYPE mood RENAME VALUE 'x' TO 'fine'", mirrors("t")),
 	}},
 	{name: "recreate", setup: threeRows, steps: []step{
-		do("DROP TABLE t; CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('x', 1)\nINSERT INTO t VALUES ('y', 2)",
-			mirrors("t"), hasTables("t", asideT), holds(asideT, "id v", "1 a", "2 b", "3 c"),
+		do("UPDATE t SET v = 'last' WHERE id = 1\nDROP TABLE t; CREATE TABLE t (id text PRIMARY KEY, n int); INSERT INTO t VALUES ('x', 1)\nINSERT INTO t VALUES ('y', 2)",
+			mirrors("t"), hasTables("t", asideT), holds(asideT, "id v", "1 last", "2 b", "3 c"),
 			logged("recreate table", "drop column", "change type", "add column")),
 		do("UPDATE t SET n = 3", mirrors("t")),
 	}},
@@ -134,6 +137,10 @@ var followedByLoads = []scenario{
 		do("DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (2, 2)",
 			mirrors("t"), entries("t", "id n", "load 1 -", "load 2 -", "load 3 -", "delete 1 -", "load 2 2", "delete 3 -")),
 		do("UPDATE t SET n = 3", mirrors("t")),
+	}},
+	{name: "append_backlog", options: appendMode, setup: threeRows, steps: []step{
+		do("INSERT INTO t VALUES (4, 'd')\nDELETE FROM t WHERE id = 4\nALTER TABLE t DROP v; ALTER TABLE t ADD w int",
+			entries("t", "id", "load 1", "load 2", "load 3", "insert 4", "delete 4")),
 	}},
 	{name: "append_rewrite", options: appendMode, setup: threeRows, steps: []step{
 		do("UPDATE t SET v = 'A' WHERE id = 1\nDELETE FROM t WHERE id = 2\nALTER TABLE t ALTER v TYPE text USING upper(v)",

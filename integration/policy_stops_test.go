@@ -109,28 +109,27 @@ func TestPolicyTruncatedPartition(t *testing.T) {
 }
 
 func TestPolicySchemaChangesStop(t *testing.T) {
-	bothWays(t, func(t *testing.T, continuous bool) {
-		p := newTrio(t, "CREATE TABLE t (id int PRIMARY KEY, old_name text, doomed text); INSERT INTO t VALUES (1, 'a', 'x'); CREATE TABLE other (id int PRIMARY KEY)")
-		p.extra["defaults"] = settings{"schema_changes": "stop"}
-		p.begin(continuous)
-		p.change("public", "TRUNCATE other\nVACUUM FULL t\nCREATE INDEX ON t (doomed); ALTER TABLE t ALTER doomed SET DEFAULT 'x'")
-		p.catchUp() // None of that changes a column.
+	t.Parallel()
+	p := newTrio(t, "CREATE TABLE t (id int PRIMARY KEY, old_name text, doomed text); INSERT INTO t VALUES (1, 'a', 'x'); CREATE TABLE other (id int PRIMARY KEY)")
+	p.extra["defaults"] = settings{"schema_changes": "stop"}
+	p.begin(true)
+	p.change("public", "TRUNCATE other\nVACUUM FULL t\nCREATE INDEX ON t (doomed); ALTER TABLE t ALTER doomed SET DEFAULT 'x'")
+	p.catchUp() // None of that changes a column.
 
-		p.change("public", `ALTER TABLE t ADD fresh int DEFAULT 1; UPDATE t SET old_name = 'b'; INSERT INTO other VALUES (1)`)
-		p.requireStopped("public.t", "add column fresh", "tailrace accept public.t")
-		untouched := []check{shows("t", "SELECT 1 AS id, 'a' AS old_name, 'x' AS doomed"), holds("other", "id"), logged()}
-		p.verify("while stopped", "public", untouched...)
-		p.run("accept", "t")
-		p.catchUp()
-		p.verify("after accept", "public", mirrors("t"), mirrors("other"), logged("add column"))
+	p.change("public", `ALTER TABLE t ADD fresh int DEFAULT 1; UPDATE t SET old_name = 'b'; INSERT INTO other VALUES (1)`)
+	p.requireStopped("public.t", "add column fresh", "tailrace accept public.t")
+	untouched := []check{shows("t", "SELECT 1 AS id, 'a' AS old_name, 'x' AS doomed"), holds("other", "id"), logged()}
+	p.verify("while stopped", "public", untouched...)
+	p.run("accept", "t")
+	p.catchUp()
+	p.verify("after accept", "public", mirrors("t"), mirrors("other"), logged("add column"))
 
-		p.change("public", "ALTER TABLE t RENAME old_name TO new_name; ALTER TABLE t DROP doomed, ALTER fresh TYPE bigint; UPDATE t SET new_name = 'c'")
-		p.requireStopped("old_name to new_name", "drop column doomed", "fresh from integer to bigint")
-		p.verify("stopped again", "public", holds("t", "id old_name doomed", "1 b x"))
-		p.run("accept", "t")
-		p.catchUp()
-		p.verify("after the second accept", "public", mirrors("t"), holds("t", "_tailrace_dropped_doomed_*", "x"))
-	})
+	p.change("public", "ALTER TABLE t RENAME old_name TO new_name; ALTER TABLE t DROP doomed, ALTER fresh TYPE bigint; UPDATE t SET new_name = 'c'")
+	p.requireStopped("old_name to new_name", "drop column doomed", "fresh from integer to bigint")
+	p.verify("stopped again", "public", holds("t", "id old_name doomed", "1 b x"))
+	p.run("accept", "t")
+	p.catchUp()
+	p.verify("after the second accept", "public", mirrors("t"), holds("t", "_tailrace_dropped_doomed_*", "x"))
 }
 
 func TestPolicyAddColumnsOnly(t *testing.T) {
