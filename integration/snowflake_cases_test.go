@@ -1,10 +1,6 @@
 package integration_test
 
 import (
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,31 +16,20 @@ var snowflakeStops = map[string]string{
 
 func TestSnowflakeCases(t *testing.T) {
 	t.Parallel()
-	dir := testbed.Testdata(t, "cases")
-	cases, err := os.ReadDir(dir)
-	testbed.Must(t, err)
-	for _, c := range cases {
-		t.Run(c.Name(), func(t *testing.T) {
-			t.Parallel()
-			options, err := os.ReadFile(filepath.Join(dir, c.Name(), "createdb.txt"))
-			if !errors.Is(err, fs.ErrNotExist) {
-				testbed.Must(t, err)
+	forEachCase(t, func(t *testing.T, c replicationCase, source *testbed.DB) {
+		server := newSnowflake(t)
+		once := testbed.Tailrace(t, "run", "--once", "--source", source.URL(), "--target", server.URL())
+		if want, stops := snowflakeStops[c.name]; stops {
+			process := testbed.Start(t, once)
+			if process.MustExit(1); !strings.Contains(process.Stderr(), want) {
+				t.Errorf("the message lacks %q", want)
 			}
-			source, server := testbed.NewSource(t, string(options)), newSnowflake(t)
-			source.MustRunFile("cases", c.Name(), "setup.sql")
-			once := testbed.Tailrace(t, "run", "--once", "--source", source.URL(), "--target", server.URL())
-			if want, stops := snowflakeStops[c.Name()]; stops {
-				process := testbed.Start(t, once)
-				if process.MustExit(1); !strings.Contains(process.Stderr(), want) {
-					t.Errorf("the message lacks %q", want)
-				}
-				return
-			}
-			testbed.Run(t, once)
-			requireSnowflakeEqual(t, source, server)
-			source.MustRunFile("cases", c.Name(), "changes.sql")
-			testbed.Run(t, once)
-			requireSnowflakeEqual(t, source, server)
-		})
-	}
+			return
+		}
+		testbed.Run(t, once)
+		requireSnowflakeEqual(t, source, server)
+		source.MustRunFile("cases", c.name, "changes.sql")
+		testbed.Run(t, once)
+		requireSnowflakeEqual(t, source, server)
+	})
 }

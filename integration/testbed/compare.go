@@ -41,6 +41,14 @@ func Compare(ctx context.Context, source, target *Database, tables ...string) er
 	if from.encoding != to.encoding {
 		from.transcode, to.transcode = true, true
 	}
+	// PostgreSQL 11 prints more digits of a float than it needs to, and later versions cannot be made to.
+	if eleven := func(s *side) bool { return strings.HasPrefix(s.conn.PgConn().ParameterStatus("server_version"), "11") }; eleven(from) != eleven(to) {
+		for _, s := range []*side{from, to} {
+			if _, err := s.conn.Exec(ctx, "SET extra_float_digits = 0"); err != nil {
+				return err
+			}
+		}
+	}
 
 	chosen, err := from.choose(tables)
 	if err != nil {

@@ -64,8 +64,9 @@ type applier struct {
 	// streamsWhileLoading says that some table takes changes while it is loaded. If the target refuses those,
 	// superseding is set, and the load replaces them.
 	streamsWhileLoading, superseding bool
-	// outdated counts each table's OutdatedErrors.
-	outdated map[uint32]int
+	// outdated counts each table's OutdatedErrors since the target last got any further than outdatedAt.
+	outdated   map[uint32]int
+	outdatedAt uint64
 	// refreshed holds the tables in replace mode whose load this process has committed.
 	refreshed map[uint32]bool
 }
@@ -137,6 +138,12 @@ func (a *applier) serve(ctx context.Context) error {
 			continue
 		}
 		if refusal, ok := errors.AsType[*OutdatedError](err); ok {
+			a.report.Update(func(report *pb.TargetReport) {
+				if report.AppliedLsn != a.outdatedAt {
+					clear(a.outdated)
+					a.outdatedAt = report.AppliedLsn
+				}
+			})
 			if a.outdated[refusal.TableID]++; a.outdated[refusal.TableID] <= outdatedPatience {
 				err = fault.Transient(err)
 			}

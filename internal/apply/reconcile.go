@@ -247,14 +247,10 @@ func (s *tableSet) decide(c *catalog, kind pb.Decision_Kind, matches func(event.
 	return names
 }
 
-// judgeOutdated goes through the tables that have had an OutdatedError, after the catalog has been reconciled.
-// It forgives those whose definition has changed, and sends those that keep failing to be loaded.
+// judgeOutdated sends the tables to be loaded whose OutdatedErrors the catalog has not put an end to.
 func (s *tableSet) judgeOutdated(counts map[uint32]int) {
 	for id, count := range counts {
-		switch e := s.entries[id]; {
-		case e == nil || e.latest == nil || slices.ContainsFunc(s.alterations, func(a Alteration) bool { return a.To.GetId() == id }) && count < outdatedPatience:
-			delete(counts, id)
-		case count >= outdatedPatience:
+		if e := s.entries[id]; e != nil && e.latest != nil && count >= outdatedPatience {
 			s.want(e, "the stream has a value that its present definition does not allow")
 			s.suspend(e)
 		}

@@ -14,8 +14,8 @@ import (
 
 // syncPlan is the statements that give a table the rows of its shadow. Any may be empty.
 type syncPlan struct {
-	table                  *event.Table
-	remove, update, insert string
+	table                          *event.Table
+	unpair, remove, update, insert string
 }
 
 // activate makes each shadow its table's contents. An existing table keeps its views, grants and policies, its
@@ -91,6 +91,9 @@ func (w *writer) makeRoom(ctx context.Context, a apply.Alteration, s *shape) (er
 func (w *writer) sync(ctx context.Context, plans []syncPlan) error {
 	var together [3][]string
 	for _, plan := range plans {
+		if err := w.exec(ctx, plan.unpair); err != nil {
+			return writeError(plan.table, err)
+		}
 		if w.triggers == triggersFire && w.tables[plan.table].reactive && !strings.HasPrefix(plan.update, "WITH") {
 			for i, statement := range []string{plan.insert, plan.update, plan.remove} {
 				if statement != "" {
@@ -156,6 +159,14 @@ func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 	} else {
 		gone = t.live() + " AND NOT EXISTS (SELECT FROM " + shadow + " AS r WHERE " + t.sameKey("t", "r") + ")"
 		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + shadow + " AS r WHERE NOT EXISTS (SELECT FROM " + t.only + " AS t WHERE " + t.sameKey("t", "r") + ")"
+		if t.KeyUnenforced {
+			// Rows that share a key cannot be paired, so they all go and come again.
+			key := quotedList(event.KeyNames(t.Table))
+			shared := func(from string) string {
+				return "SELECT " + key + " FROM " + from + " GROUP BY " + key + " HAVING count(*) > 1"
+			}
+			plan.unpair = "DELETE FROM " + t.only + " AS t USING (" + shared(t.only) + " UNION ALL " + shared(shadow) + ") AS r WHERE " + t.sameKey("t", "r")
+		}
 		var outputs []string
 		for i, column := range t.identity {
 			outputs = append(outputs, fmt.Sprintf("t.%s AS k%d", t.column(int(column)), i))

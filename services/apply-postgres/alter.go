@@ -18,10 +18,11 @@ import (
 )
 
 func (w *writer) exec(ctx context.Context, statements ...string) error {
-	if len(statements) == 0 {
+	sql := strings.Join(statements, "; ")
+	if sql == "" {
 		return nil
 	}
-	_, err := w.conn.Exec(ctx, strings.Join(statements, "; "))
+	_, err := w.conn.Exec(ctx, sql)
 	return err
 }
 

@@ -38,7 +38,7 @@ func writeError(table *event.Table, err error) error {
 	case postgres.HasCode(err, codeUnsupported):
 		cause, _, _ := strings.Cut(err.Error(), "\n  hint:")
 		return fault.New("%s", cause).WithFix("remove what is in the way, such as a foreign key from a table that is not replicated, or set truncate: ignore")
-	case postgres.HasCode(err, codeInvalidText) || violatesSourcesNotNull(table, err):
+	case postgres.HasCode(err, codeInvalidText) || postgres.HasCode(err, codeUndefinedTable) && refersToTables(table) || violatesSourcesNotNull(table, err):
 		return &apply.OutdatedError{TableID: table.Id, Err: err}
 	}
 	return err

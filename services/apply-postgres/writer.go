@@ -26,6 +26,7 @@ const (
 	codeNotNull        = "23502"
 	codeUnique         = "23505"
 	codeExclusion      = "23P01"
+	codeUndefinedTable = "42P01"
 	codeForbidden      = "42501"
 	codeDuplicateName  = "42P07"
 )

@@ -61,6 +61,8 @@ type tableStream struct {
 	event.Builder
 	name  event.Name
 	width int
+	// identity lists the positions of the replica identity's columns.
+	identity []int
 	projection
 	touched bool
 }
@@ -138,7 +140,12 @@ func (a *assembler) describe(r relation) error {
 		a.cut(table)
 	}
 	table.Layout, table.Shape = layout, event.Shape(r.fullIdentity, columns)
-	table.name, table.width, table.projection = r.name, len(r.columns), projected
+	table.name, table.width, table.projection, table.identity = r.name, len(r.columns), projected, nil
+	for position, column := range r.columns {
+		if column.Identity {
+			table.identity = append(table.identity, position)
+		}
+	}
 	return nil
 }
 
@@ -169,10 +176,20 @@ func (a *assembler) add(id uint32) error {
 	if a.repeated || table.ignored {
 		return nil
 	}
-	if table.kept != nil {
+	switch {
+	case a.change.Partial && a.projector.lacksAny(a.change.New, table.identity):
+		// Releases before 2022 do not send a TOASTed key that an update left alone. A row without values fits no
+		// table, and so has this one loaded again.
+		a.cut(table)
+		a.projector.apply(&a.change, []int{})
+		table.Add(&a.change)
+		a.cut(table)
+	case table.kept != nil:
 		a.projector.apply(&a.change, table.kept)
+		fallthrough
+	default:
+		table.Add(&a.change)
 	}
-	table.Add(&a.change)
 	a.change.Ordinal++
 	a.commitTime = a.change.Time
 	if !table.touched {

@@ -159,3 +159,9 @@ func (p *projector) apply(change *event.Change, kept []int) {
 		change.New = p.new
 	}
 }
+
+// lacksAny reports whether a row has an unchanged value at one of some positions.
+func (p *projector) lacksAny(row event.Row, positions []int) bool {
+	p.values = row.Values(p.values)
+	return slices.ContainsFunc(positions, func(i int) bool { return p.values[i].Kind == event.Unchanged })
+}

@@ -59,6 +59,10 @@ func (f *feed) stream(ctx context.Context) error {
 			return err
 		}
 	}
+	// Otherwise the driver may still have a read under way, and swallow the start of the stream.
+	if err := conn.SyncConn(ctx); err != nil {
+		return err
+	}
 	hijacked, err := conn.Hijack()
 	if err != nil {
 		return err
