@@ -52,12 +52,13 @@ func compareSnowflake(ctx context.Context, source *testbed.DB, server *standin.S
 	}
 	defer sf.Close()
 	if _, err := pg.Exec(ctx, `SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
-		SET bytea_output = hex; SET lc_monetary = 'C'; SET search_path = pg_catalog`); err != nil {
+		SET bytea_output = hex; SET lc_monetary = 'C'; SET search_path = pg_catalog; SET quote_all_identifiers = off; SET client_encoding = UTF8`); err != nil {
 		return err
 	}
 	rows, _ := pg.Query(ctx, `
 		SELECT n.nspname, c.relname, c.relkind = 'p',
-			ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)
+			ARRAY(SELECT attname::text FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+				AND coalesce(to_jsonb(a) ->> 'attgenerated', '') = '' ORDER BY attnum)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'`)
 	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[comparedTable])

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/tailrace/tailrace/internal/event"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
@@ -151,19 +153,16 @@ func Earlier(table *event.Table, dependency *pb.Dependency) *pb.Dependency {
 	return nil
 }
 
-func sameMember(a, b *pb.Dependency_Member) bool {
-	return a.Id == b.Id && a.Name == b.Name && a.Type == b.Type
-}
+func sameMember(a, b *pb.Dependency_Member) bool { return proto.Equal(a, b) }
 
 func sameMembers(a, b []*pb.Dependency_Member) bool { return slices.EqualFunc(a, b, sameMember) }
 
 func onlyGainsLabels(was, now *pb.Dependency) bool {
-	kept := make(map[uint32]string, len(now.Members))
+	kept := make(map[uint32]*pb.Dependency_Member, len(now.Members))
 	for _, member := range now.Members {
-		kept[member.Id] = member.Name
+		kept[member.Id] = member
 	}
-	return now.Kind == pb.Dependency_KIND_ENUM &&
-		!slices.ContainsFunc(was.Members, func(old *pb.Dependency_Member) bool { name, ok := kept[old.Id]; return !ok || name != old.Name })
+	return now.Kind == pb.Dependency_KIND_ENUM && !slices.ContainsFunc(was.Members, func(old *pb.Dependency_Member) bool { return !sameMember(old, kept[old.Id]) })
 }
 
 // AsideName returns the name under which a target keeps a table or column that the source dropped at a position,

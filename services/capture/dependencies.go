@@ -18,10 +18,10 @@ type definitionID struct {
 type definitionRow struct {
 	OID uint32
 	// Kind is collationKind, "extension" for a member of one (whose name and schema follow), or pg_type.typtype.
-	Kind, Schema, Name, Definition string
-	Types, Collations              []uint32
-	MemberIDs                      []uint32
-	MemberNames, MemberTypes       []string
+	Kind, Schema, Name, Definition           string
+	Types, Collations                        []uint32
+	MemberIDs                                []uint32
+	MemberNames, MemberTypes, MemberVersions []string
 }
 
 // Domains are described without their constraints: the source has enforced those, and may drop them at any time.
@@ -44,14 +44,15 @@ SELECT t.oid, CASE WHEN e.oid IS NOT NULL THEN 'extension' WHEN t.typrelid <> 0 
        END, ''),
        ` + neededTypesSQL + `,
        ARRAY[t.typcollation, coalesce(r.rngcollation, 0)] || ARRAY(SELECT attcollation FROM pg_attribute WHERE attrelid = t.typrelid),
-       members.ids, members.names, members.types
+       members.ids, members.names, members.types, members.versions
 FROM used JOIN pg_type t ON t.oid = used.oid LEFT JOIN pg_class c ON c.oid = t.typrelid LEFT JOIN pg_range r ON r.rngtypid = t.oid
 LEFT JOIN pg_depend d ON d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e' LEFT JOIN pg_extension e ON e.oid = d.refobjid,
 LATERAL (
-  SELECT array_agg(id ORDER BY place) AS ids, array_agg(name ORDER BY place) AS names, array_agg(type ORDER BY place) AS types FROM (
-    SELECT oid AS id, enumlabel::text AS name, '' AS type, enumsortorder AS place FROM pg_enum WHERE enumtypid = t.oid
+  SELECT array_agg(id ORDER BY place) AS ids, array_agg(name ORDER BY place) AS names, array_agg(type ORDER BY place) AS types,
+         array_agg(version ORDER BY place) AS versions FROM (
+    SELECT oid AS id, enumlabel::text AS name, '' AS type, xmin::text AS version, enumsortorder AS place FROM pg_enum WHERE enumtypid = t.oid
     UNION ALL
-    SELECT attnum::int::oid, attname::text, format_type(atttypid, atttypmod) || coalesce((SELECT clause FROM collations WHERE oid = attcollation), ''), attnum
+    SELECT attnum::int::oid, attname::text, format_type(atttypid, atttypmod) || coalesce((SELECT clause FROM collations WHERE oid = attcollation), ''), '', attnum
     FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped) AS member) AS members
 UNION ALL
 SELECT c.oid, 'collation', n.nspname, c.collname,
@@ -59,7 +60,7 @@ SELECT c.oid, 'collation', n.nspname, c.collname,
          CASE c.collprovider WHEN 'c' THEN format('lc_collate = %L, lc_ctype = %L', c.collcollate, c.collctype)
          ELSE format('locale = %L', coalesce(j ->> 'colllocale', j ->> 'colliculocale', j ->> 'collcollate')) END,
          'rules = ' || quote_literal(j ->> 'collicurules'), 'deterministic = ' || nullif(j ->> 'collisdeterministic', 'true')) || ')',
-       NULL, NULL, NULL, NULL, NULL
+       NULL, NULL, NULL, NULL, NULL, NULL
 FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace, to_jsonb(c) AS j WHERE c.oid >= 16384 AND n.nspname <> 'pg_catalog'`
 
 // neededTypesSQL lists the types that the type used.oid is made of.
@@ -99,7 +100,7 @@ func (d *dependencies) add(ids ...definitionID) {
 			}
 			dependency.Definition = row.Definition
 			for i, member := range row.MemberIDs {
-				dependency.Members = append(dependency.Members, &pb.Dependency_Member{Id: member, Name: row.MemberNames[i], Type: row.MemberTypes[i]})
+				dependency.Members = append(dependency.Members, &pb.Dependency_Member{Id: member, Name: row.MemberNames[i], Type: row.MemberTypes[i], Version: row.MemberVersions[i]})
 			}
 		}
 		if dependency.Kind != pb.Dependency_KIND_UNSPECIFIED {

@@ -991,7 +991,9 @@ type Dependency_Member struct {
 	Id   uint32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// An attribute's type and collation as SQL.
-	Type          string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	Type string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	// Changes whenever a label is renamed, even if it is renamed back.
+	Version       string `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1047,6 +1049,13 @@ func (x *Dependency_Member) GetType() string {
 	return ""
 }
 
+func (x *Dependency_Member) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 var File_tailrace_v1_table_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_table_proto_rawDesc = "" +
@@ -1094,7 +1103,7 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x06sparse\x18\x04 \x01(\bR\x06sparse\x12\x16\n" +
 	"\x06schema\x18\x05 \x01(\tR\x06schema\x12\x14\n" +
 	"\x05table\x18\x06 \x01(\tR\x05table\x12'\n" +
-	"\x0fholds_truncated\x18\a \x01(\bR\x0eholdsTruncated\"\xb3\x03\n" +
+	"\x0fholds_truncated\x18\a \x01(\bR\x0eholdsTruncated\"\xcd\x03\n" +
 	"\n" +
 	"Dependency\x120\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1c.tailrace.v1.Dependency.KindR\x04kind\x12\x10\n" +
@@ -1104,11 +1113,12 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\n" +
 	"definition\x18\x05 \x01(\tR\n" +
 	"definition\x128\n" +
-	"\amembers\x18\x06 \x03(\v2\x1e.tailrace.v1.Dependency.MemberR\amembers\x1a@\n" +
+	"\amembers\x18\x06 \x03(\v2\x1e.tailrace.v1.Dependency.MemberR\amembers\x1aZ\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04type\x18\x03 \x01(\tR\x04type\"\x98\x01\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\"\x98\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eKIND_EXTENSION\x10\x01\x12\x12\n" +
