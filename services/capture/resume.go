@@ -3,9 +3,12 @@ package capture
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
+	"github.com/tailrace/tailrace/internal/postgres"
+	"github.com/tailrace/tailrace/internal/retry"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
@@ -55,8 +58,7 @@ func (s *session) resume(ctx context.Context, tables []*tableLoad, shadows []*pb
 	f.replay = true
 	err := f.run(ctx)
 	if errors.Is(err, errNoCopy) && s.plan.Load().GetStartLsn() == 0 {
-		f.borrows = true
-		err = f.run(ctx)
+		err = s.borrowSlot(ctx, f)
 	}
 	if err != nil && ctx.Err() == nil {
 		s.log.Info("starting an interrupted load over", "reason", err)
@@ -65,6 +67,20 @@ func (s *session) resume(ctx context.Context, tables []*tableLoad, shadows []*pb
 		}
 	}
 	return ctx.Err()
+}
+
+// borrowSlot runs a feed on the slot itself, which is idle until some target has a position.
+func (s *session) borrowSlot(ctx context.Context, f *feed) error {
+	f.borrows = true
+	for deadline := time.Now().Add(lockPatience); ; {
+		// Another target's load may be borrowing it.
+		if err := f.run(ctx); !postgres.HasCode(err, codeInUse) || time.Now().After(deadline) {
+			return err
+		}
+		if err := retry.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
 }
 
 // touchedKeys collects, from the stream, the keys that resumed tables must forget.
