@@ -86,9 +86,9 @@ func nextChunk(restart, position, head, stop event.LSN) (end event.LSN, more boo
 	if position >= goal || reread > maxReread {
 		return 0, false
 	}
-	// The last chunk costs most, so the ends are laid out backwards from the goal, each a part of the way to the next.
-	for end = goal; ; {
-		nearer := position - reread + (end-position+reread)*2/5
+	// The last chunk costs most, so the ends are laid out backwards from the goal, at a half, an eighth and so on.
+	for end, parts := goal, event.LSN(2); ; parts = 4 {
+		nearer := position - reread + (end-position+reread)/parts
 		if nearer < position+max(minChunk, reread) {
 			return end, true
 		}

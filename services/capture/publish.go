@@ -8,7 +8,6 @@ import (
 
 	"github.com/tailrace/tailrace/internal/bus"
 	"github.com/tailrace/tailrace/internal/event"
-	"github.com/tailrace/tailrace/internal/postgres"
 	pb "github.com/tailrace/tailrace/proto/tailrace/v1"
 )
 
@@ -132,24 +131,27 @@ func (s *session) published(marker *pb.Marker) {
 	})
 }
 
-// rest waits at the stop position until it moves, and releases WAL when the run is finishing.
+// rest waits at the stop position until it moves, keeping markers flowing. It releases WAL when the run is finishing.
 func (f *feed) rest(ctx context.Context) error {
-	if err := f.assembler.closeGroup(); err != nil {
-		return err
-	}
+	stopReleasing := f.releaseMeanwhile(ctx)
+	defer stopReleasing()
 	for f.assembler.closed >= f.stop() {
-		if !f.plan.Load().GetFinishing() {
-			if err := f.stream(ctx); err != nil {
-				return postgres.Classify(err)
-			}
-			continue
-		}
-		if err := f.release(ctx); err != nil {
+		if err := f.assembler.closeGroup(); err != nil {
 			return err
 		}
-		f.report.Tell(func(report *pb.SourceReport) { report.Finished = true })
-		<-ctx.Done()
-		return context.Cause(ctx)
+		beat, cancel := context.WithTimeout(ctx, heartbeatInterval)
+		plan, _ := f.plan.Await(beat, func(plan *pb.Plan) bool { return plan.GetFinishing() || f.assembler.closed < f.stop() })
+		if cancel(); plan.GetFinishing() {
+			stopReleasing()
+			if err := f.release(ctx); err != nil {
+				return err
+			}
+			f.report.Tell(func(report *pb.SourceReport) { report.Finished = true })
+			<-ctx.Done()
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 	}
 	return nil
 }

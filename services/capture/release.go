@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgproto3"
+
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/postgres"
 	"github.com/tailrace/tailrace/internal/retry"
@@ -28,13 +30,16 @@ func (s *session) releaseIn(plan *pb.Plan) event.LSN {
 }
 
 // release advances the slot, which no walsender of ours may be holding, to control's release position.
-func (s *session) release(ctx context.Context) error {
-	position := s.releaseIn(s.plan.Load())
+func (f *feed) release(ctx context.Context) error {
+	position := f.releaseIn(f.plan.Load())
 	if position == 0 {
 		return nil
 	}
-	s.log.Debug("advancing the slot", "to", position)
-	conn, err := s.source.endpoint.Connect(ctx)
+	f.log.Debug("advancing the slot", "to", position)
+	if position > event.LSN(f.wal.Load().slot.GetRestartLsn())+backlogThreshold {
+		f.confirmAtOnce(ctx, position)
+	}
+	conn, err := f.source.endpoint.Connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -44,7 +49,7 @@ func (s *session) release(ctx context.Context) error {
 	deadline := time.Now().Add(lockPatience)
 	for again := true; again; {
 		err := conn.QueryRow(ctx, `SELECT confirmed_flush_lsn < (pg_replication_slot_advance(slot_name, greatest($2::text::pg_lsn, confirmed_flush_lsn))).end_lsn
-			FROM pg_replication_slots WHERE slot_name = $1`, s.settings.Slot(), position.String()).Scan(&again)
+			FROM pg_replication_slots WHERE slot_name = $1`, f.settings.Slot(), position.String()).Scan(&again)
 		if postgres.HasCode(err, codeInUse) && time.Now().Before(deadline) {
 			// The walsender that we have just left is still on its way out.
 			err = retry.Sleep(ctx, time.Millisecond)
@@ -53,21 +58,42 @@ func (s *session) release(ctx context.Context) error {
 			return fmt.Errorf("advancing the slot: %w", postgres.Classify(err))
 		}
 	}
-	return s.refreshWAL()
+	return f.refreshWAL()
+}
+
+// confirmAtOnce has a walsender confirm a position, which takes no reading of WAL. It is only a shortcut, so it may fail.
+func (f *feed) confirmAtOnce(ctx context.Context, position event.LSN) {
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	conn, err := f.source.endpoint.ConnectReplication(ctx)
+	if err != nil {
+		return
+	}
+	defer postgres.Close(conn)
+	conn.Frontend().Send(f.startReplication(f.settings.Slot(), never))
+	for conn.Frontend().Flush() == nil {
+		switch message, _ := conn.ReceiveMessage(ctx); message.(type) {
+		case *pgproto3.CopyBothResponse:
+			conn.Frontend().Send(status(position, position, true))
+		case *pgproto3.NoticeResponse:
+		default:
+			return // The reply that was asked for, or a failure.
+		}
+	}
 }
 
 // releaseMeanwhile calls release now and then, until the function that it returns is called.
-func (s *session) releaseMeanwhile(ctx context.Context) (stop func()) {
+func (f *feed) releaseMeanwhile(ctx context.Context) (stop func()) {
 	waiting, stopWaiting := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		for pause := releaseInterval; retry.Sleep(waiting, pause) == nil; {
-			if s.releaseIn(s.plan.Load()) <= event.LSN(s.wal.Load().slot.GetConfirmedLsn()) {
+			if f.releaseIn(f.plan.Load()) <= event.LSN(f.wal.Load().slot.GetConfirmedLsn()) {
 				continue
 			}
 			started := time.Now()
-			if err := s.release(ctx); err != nil && ctx.Err() == nil {
-				s.log.Warn("could not release WAL; trying again soon", "error", err)
+			if err := f.release(ctx); err != nil && ctx.Err() == nil {
+				f.log.Warn("could not release WAL; trying again soon", "error", err)
 			}
 			pause = max(releaseInterval, releaseRest*time.Since(started))
 		}

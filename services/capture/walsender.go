@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -38,9 +37,6 @@ const (
 var errLeaveStream = errors.New("leaving the stream")
 
 // stream reads from a walsender until the stop position, or until the backlog is worth reading in chunks.
-//
-// At the stop position it rests instead, until that moves or the run is finishing. The walsender then sends nothing,
-// but relays confirmations at once and works its way to the restart points that they free, while the targets finish.
 func (f *feed) stream(ctx context.Context) error {
 	conn, err := f.source.endpoint.ConnectReplication(ctx)
 	if err != nil {
@@ -69,7 +65,7 @@ func (f *feed) stream(ctx context.Context) error {
 	}
 	defer func() { _ = hijacked.Conn.Close() }()
 
-	w := &walsender{feed: f, conn: hijacked.Conn, resting: f.assembler.closed >= f.stop()}
+	w := &walsender{feed: f, conn: hijacked.Conn}
 	w.input = newPacedReader(hijacked.Conn, w.idle)
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = hijacked.Conn.Close() })()
@@ -84,29 +80,25 @@ func (f *feed) stream(ctx context.Context) error {
 // so that the server hears from us even while the bus holds the reader back.
 type walsender struct {
 	*feed
-	conn    net.Conn
-	input   *pacedReader
-	resting bool
+	conn  net.Conn
+	input *pacedReader
 	// closedAt is when a group was last closed.
 	closedAt time.Time
-	// finished says that the last confirmation of a run has been sent.
-	finished atomic.Bool
 	// asked is set to the server's position whenever it asks for a reply.
 	asked watch.Value[event.LSN]
 }
 
-func (w *walsender) receive(ctx context.Context, group *errgroup.Group, slot string) error {
+func (f *feed) startReplication(slot string, from event.LSN) *pgproto3.Query {
 	var options []string
-	for rest := w.pluginOptions(); len(rest) > 0; rest = rest[2:] {
+	for rest := f.pluginOptions(); len(rest) > 0; rest = rest[2:] {
 		options = append(options, postgres.QuoteIdentifier(rest[0])+" "+postgres.QuoteLiteral(rest[1]))
 	}
-	from := w.assembler.reached
-	if w.resting {
-		from = never
-	}
+	return &pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (%s)", postgres.QuoteIdentifier(slot), from, strings.Join(options, ", "))}
+}
+
+func (w *walsender) receive(ctx context.Context, group *errgroup.Group, slot string) error {
 	frontend := pgproto3.NewFrontend(w.input, w.conn)
-	frontend.Send(&pgproto3.Query{String: fmt.Sprintf("START_REPLICATION SLOT %s LOGICAL %s (%s)",
-		postgres.QuoteIdentifier(slot), from, strings.Join(options, ", "))})
+	frontend.Send(w.startReplication(slot, w.assembler.reached))
 	if err := frontend.Flush(); err != nil {
 		return fault.Transient(fmt.Errorf("starting replication: %w", err))
 	}
@@ -141,8 +133,8 @@ func (w *walsender) receive(ctx context.Context, group *errgroup.Group, slot str
 
 // started runs once the slot is held, when nobody else can move it any more.
 func (w *walsender) started() error {
-	w.log.Debug("streaming", "from", w.assembler.reached, "resting", w.resting)
-	if w.replay || w.resting {
+	w.log.Debug("streaming", "from", w.assembler.reached)
+	if w.replay {
 		return nil
 	}
 	if err := w.refreshWAL(); err != nil {
@@ -164,9 +156,6 @@ func (w *walsender) copyData(data []byte) error {
 		}
 		if keepalive.ReplyRequested {
 			w.asked.Set(keepalive.ServerWALEnd)
-		}
-		if w.resting {
-			return w.rest()
 		}
 		if w.assembler.advance(keepalive.ServerWALEnd); w.assembler.inTransaction {
 			return nil
@@ -197,17 +186,6 @@ func (w *walsender) betweenTransactions() error {
 	return nil
 }
 
-// rest keeps markers flowing. Leaving before the server has read the last confirmation only costs time.
-func (w *walsender) rest() error {
-	if w.assembler.closed < w.stop() || w.finished.Load() {
-		return errLeaveStream
-	}
-	if w.input.readAt.Sub(w.closedAt) < heartbeatInterval*9/10 {
-		return nil
-	}
-	return w.closeGroup()
-}
-
 // idle runs when everything received has been read.
 func (w *walsender) idle() error {
 	if w.assembler.holdsChanges() {
@@ -225,20 +203,20 @@ func (w *walsender) closeGroup() error {
 func (w *walsender) sendStatus(ctx context.Context) error {
 	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
+	output := pgproto3.NewFrontend(nil, w.conn)
 	var confirmed event.LSN
 	var previous *pb.Plan
 	for tick := true; ; {
 		plan, replanned := w.plan.Get()
 		received, asked := w.asked.Get()
-		var messages []byte
 		if release := w.releaseIn(plan); release > confirmed && !w.replay {
-			messages, confirmed = appendStatus(messages, release, release, false), release
+			output.Send(status(release, release, false))
+			confirmed = release
 		}
 		// A flush position of zero confirms nothing, and lets a source that is shutting down go by what we received.
-		messages = appendStatus(messages, received, 0, tick || plan.GetFlushLsn() != previous.GetFlushLsn() || plan.GetFinishing())
-		w.finished.Store(plan.GetFinishing())
-		if _, err := w.conn.Write(messages); err != nil {
-			return nil // The reader has the better account of what happened.
+		output.Send(status(received, 0, tick || plan.GetFlushLsn() != previous.GetFlushLsn()))
+		if err := output.Flush(); err != nil {
+			return nil //nolint:nilerr // The reader has the better account of what happened.
 		}
 		previous, tick = plan, false
 		select {
@@ -252,9 +230,9 @@ func (w *walsender) sendStatus(ctx context.Context) error {
 	}
 }
 
-// appendStatus encodes a standby status update. The library's encoder would turn a flush position of zero
+// status encodes a standby status update. The library's encoder would turn a flush position of zero
 // into a confirmation of all that was received.
-func appendStatus(dst []byte, received, flushed event.LSN, wantReply bool) []byte {
+func status(received, flushed event.LSN, wantReply bool) *pgproto3.CopyData {
 	body := []byte{pglogrepl.StandbyStatusUpdateByteID}
 	for _, field := range []uint64{uint64(received), uint64(flushed), uint64(flushed), uint64(time.Now().UnixMicro() - postgresEpoch)} {
 		body = binary.BigEndian.AppendUint64(body, field)
@@ -262,6 +240,5 @@ func appendStatus(dst []byte, received, flushed event.LSN, wantReply bool) []byt
 	if body = append(body, 0); wantReply {
 		body[len(body)-1] = 1
 	}
-	dst, _ = (&pgproto3.CopyData{Data: body}).Encode(dst) // It fails only above a gigabyte.
-	return dst
+	return &pgproto3.CopyData{Data: body}
 }
