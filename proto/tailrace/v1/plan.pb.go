@@ -697,9 +697,11 @@ type Plan struct {
 	// The run is ending and release_lsn will not rise again.
 	Finishing bool `protobuf:"varint,11,opt,name=finishing,proto3" json:"finishing,omitempty"`
 	// Set on control's first plan, to have every service report at once.
-	Greeting      bool `protobuf:"varint,12,opt,name=greeting,proto3" json:"greeting,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Greeting bool `protobuf:"varint,12,opt,name=greeting,proto3" json:"greeting,omitempty"`
+	// The control process that made this plan.
+	ControlInstance string `protobuf:"bytes,13,opt,name=control_instance,json=controlInstance,proto3" json:"control_instance,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Plan) Reset() {
@@ -816,6 +818,13 @@ func (x *Plan) GetGreeting() bool {
 	return false
 }
 
+func (x *Plan) GetControlInstance() string {
+	if x != nil {
+		return x.ControlInstance
+	}
+	return ""
+}
+
 var File_tailrace_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_plan_proto_rawDesc = "" +
@@ -887,7 +896,7 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"membership\x18\x03 \x01(\v2\x17.tailrace.v1.MembershipR\n" +
 	"membership\x12\x18\n" +
-	"\arefusal\x18\x04 \x01(\tR\arefusal\"\x9c\x03\n" +
+	"\arefusal\x18\x04 \x01(\tR\arefusal\"\xc7\x03\n" +
 	"\x04Plan\x12)\n" +
 	"\x10capture_instance\x18\x01 \x01(\tR\x0fcaptureInstance\x12\x1e\n" +
 	"\n" +
@@ -905,7 +914,8 @@ const file_tailrace_v1_plan_proto_rawDesc = "" +
 	"\bstop_lsn\x18\n" +
 	" \x01(\x04R\astopLsn\x12\x1c\n" +
 	"\tfinishing\x18\v \x01(\bR\tfinishing\x12\x1a\n" +
-	"\bgreeting\x18\f \x01(\bR\bgreeting*\xcc\x01\n" +
+	"\bgreeting\x18\f \x01(\bR\bgreeting\x12)\n" +
+	"\x10control_instance\x18\r \x01(\tR\x0fcontrolInstance*\xcc\x01\n" +
 	"\vTargetPhase\x12\x1c\n" +
 	"\x18TARGET_PHASE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17TARGET_PHASE_CONNECTING\x10\x01\x12\x16\n" +
