@@ -1,12 +1,9 @@
 package applypostgres
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"slices"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
@@ -21,12 +18,6 @@ const (
 	sliceRows  = 2048
 	sliceBytes = 512 << 10
 )
-
-// sortedRow is a folded row with the start of its key, by which rows are put in about the index's order.
-type sortedRow struct {
-	prefix uint64
-	*fold.Row
-}
 
 // rowSets are a table's folded rows by what has to be done with them, in the order in which it is safe.
 type rowSets struct {
@@ -112,53 +103,36 @@ func (s *setSender) sendFolded(t *targetTable, folded *fold.Set) {
 
 func (t *targetTable) classify(folded *fold.Set, encoding event.Encoding, handsOver bool) rowSets {
 	var sets rowSets
-	var values []event.Value
+	order := keyOrder{table: t.Table, encoding: encoding}
 	keyed, retains := len(t.Key) > 0, event.Retains(t.Table)
 	replacesAll := t.updateAction(false, true) == replaceRows || handsOver && t.contested != ""
-	add := func(set *[]sortedRow, row *fold.Row, by event.Row) {
-		var prefix uint64
-		if keyed {
-			values = by.FirstValues(values, int(t.Key[0])+1)
-			prefix = keyPrefix(values[t.Key[0]].Data, encoding, t.Columns[t.Key[0]].ValueTypeOid)
-		}
+	add := func(set *[]sortedRow, row *fold.Row) {
 		if len(*set) == sliceRows {
 			*set = slices.Grow(*set, folded.Len())
 		}
-		*set = append(*set, sortedRow{prefix, row})
+		*set = append(*set, sortedRow{Row: row})
 	}
 	for row := range folded.Rows() {
 		switch {
 		case !keyed || row.Before == nil || row.After == nil:
 			if row.Before != nil {
-				add(&sets.deleted, row, row.Before)
+				add(&sets.deleted, row)
 			}
 			if row.After != nil && (!row.Deleted || retains) {
-				add(&sets.inserted, row, row.After)
+				add(&sets.inserted, row)
 			}
 		case row.Moved || replacesAll:
-			add(&sets.replaced, row, row.Before)
+			add(&sets.replaced, row)
 		default:
-			add(&sets.updated, row, row.Before)
+			add(&sets.updated, row)
 		}
 	}
 	for _, set := range [][]sortedRow{sets.deleted, sets.updated, sets.replaced, sets.inserted} {
-		slices.SortFunc(set, func(a, b sortedRow) int { return cmp.Compare(a.prefix, b.prefix) })
+		if keyed {
+			order.sort(set)
+		}
 	}
 	return sets
-}
-
-// keyPrefix orders keys well enough for neighbours in the index to be written together. Nothing depends on more.
-func keyPrefix(key []byte, encoding event.Encoding, valueType uint32) uint64 {
-	var prefix [8]byte
-	if encoding == event.Text && (valueType == pgtype.Int4OID || valueType == pgtype.Int8OID) {
-		var number uint64
-		for _, digit := range key {
-			number = number*10 + uint64(digit-'0')
-		}
-		return number
-	}
-	copy(prefix[:], key)
-	return binary.BigEndian.Uint64(prefix[:])
 }
 
 func (s *setSender) sendRows(t *targetTable, what action, rows []sortedRow) {

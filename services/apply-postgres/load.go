@@ -17,7 +17,7 @@ import (
 )
 
 // A load's own commits need not wait for the disk: the commit that activates it flushes all before it.
-const loaderSQL = `SELECT pg_advisory_lock_shared(%d); SET synchronous_commit = off; SET maintenance_work_mem = '256MB'`
+const loaderSQL = compressionSQL + `SELECT pg_advisory_lock_shared(%d); SET synchronous_commit = off; SET maintenance_work_mem = '256MB'`
 
 var errFenced = fault.Transient(errors.New("another writer has taken over the target"))
 

@@ -31,9 +31,14 @@ const (
 	codeDuplicateName  = "42P07"
 )
 
+// compressionSQL has large values compressed with lz4, where the server has it and nobody has chosen a method.
+// The default method takes longer than all the rest of writing them.
+const compressionSQL = `
+SELECT set_config(name, 'lz4', false) FROM pg_settings WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY (enumvals);`
+
 // sessionSQL makes every commit durable, and every keyed statement a loop over the key's index: statements are
 // planned once, perhaps while their table is still empty.
-const sessionSQL = `
+const sessionSQL = compressionSQL + `
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 SET row_security = on; SET plan_cache_mode = force_generic_plan;
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off`
