@@ -17,7 +17,14 @@ const (
 	minChunk = 4 << 20
 	// headMargin keeps a chunk away from the flush position, which may lie inside a record and block the read.
 	headMargin = 1 << 20
+	// barrenStride is how far a chunk reaches after one that held nothing.
+	barrenStride = 256 << 20
 )
+
+// decodingMemorySQL lets a large transaction be decoded in memory, since spilling it costs system calls for each change.
+// It leaves a setting that somebody has chosen, and takes no more than shared_buffers or 256 MB.
+const decodingMemorySQL = `SELECT set_config(name, greatest(setting::bigint, least(pg_size_bytes(current_setting('shared_buffers')) / 1024, 262144))::text, false)
+	FROM pg_settings WHERE name = 'logical_decoding_work_mem' AND source = 'default'`
 
 // readChunks works off a backlog through SQL, and returns near the head or at the stop position.
 // The function that it reads with confirms what it returns, so it reads from a temporary copy of the slot.
@@ -27,6 +34,9 @@ func (f *feed) readChunks(ctx context.Context) error {
 		return err
 	}
 	defer postgres.Close(conn)
+	if _, err := conn.Exec(ctx, decodingMemorySQL); err != nil {
+		return err
+	}
 	slot := &slotCopy{conn: conn, name: temporarySlotName()}
 	var confirmed string
 	err = conn.QueryRow(ctx, f.copySlotSQL(slot.name)).Scan(&confirmed)
@@ -42,6 +52,7 @@ func (f *feed) readChunks(ctx context.Context) error {
 		defer f.releaseMeanwhile(ctx)()
 	}
 
+	barren := false
 	for previous := event.LSN(0); ; previous = slot.restart {
 		if err := slot.inspect(ctx); err != nil {
 			return err
@@ -66,10 +77,16 @@ func (f *feed) readChunks(ctx context.Context) error {
 			}
 			return f.refreshWAL()
 		}
+		if barren {
+			// This may be inside one large transaction, which each further chunk would decode again for nothing.
+			end = max(end, min(chunkGoal(slot.head, f.stop()), f.assembler.closed+barrenStride))
+		}
 		f.log.Debug("reading a chunk", "from", f.assembler.closed, "to", end, "decoding_from", slot.restart)
-		if err := f.readChunk(ctx, conn.PgConn(), slot.name, end); err != nil {
+		messages, err := f.readChunk(ctx, conn.PgConn(), slot.name, end)
+		if err != nil {
 			return err
 		}
+		barren = messages == 0
 	}
 }
 
@@ -77,13 +94,8 @@ func (f *feed) readChunks(ctx context.Context) error {
 // Each chunk decodes again from restart, so it must be at least that long for the total to stay linear.
 func nextChunk(restart, position, head, stop event.LSN) (end event.LSN, more bool) {
 	reread := position - min(restart, position)
-	goal := stop
-	if stop > head {
-		if goal = head - min(head, headMargin); goal < position+backlogThreshold/2 {
-			return 0, false
-		}
-	}
-	if position >= goal || reread > maxReread {
+	goal := chunkGoal(head, stop)
+	if position >= goal || reread > maxReread || stop > head && goal < position+backlogThreshold/2 {
 		return 0, false
 	}
 	// The last chunk costs most, so the ends are laid out backwards from the goal, at a half, an eighth and so on.
@@ -96,24 +108,32 @@ func nextChunk(restart, position, head, stop event.LSN) (end event.LSN, more boo
 	}
 }
 
-func (f *feed) readChunk(ctx context.Context, conn *pgconn.PgConn, slot string, end event.LSN) error {
+// chunkGoal returns the furthest that a chunk may reach.
+func chunkGoal(head, stop event.LSN) event.LSN {
+	if stop > head {
+		return head - min(head, headMargin)
+	}
+	return stop
+}
+
+func (f *feed) readChunk(ctx context.Context, conn *pgconn.PgConn, slot string, end event.LSN) (messages int, err error) {
 	options, err := pgtype.NewMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, f.pluginOptions(), nil)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	result := conn.ExecParams(ctx, "SELECT data FROM pg_logical_slot_get_binary_changes($1, $2, NULL, VARIADIC $3::text[])",
 		[][]byte{[]byte(slot), []byte(end.String()), options}, nil, nil, []int16{pgtype.BinaryFormatCode})
-	for result.NextRow() {
+	for ; result.NextRow(); messages++ {
 		if err := f.assembler.message(result.Values()[0]); err != nil {
 			_ = conn.Conn().Close() // Spares reading the rest.
 			_, _ = result.Close()
-			return err
+			return 0, err
 		}
 	}
 	if _, err := result.Close(); err != nil {
-		return fmt.Errorf("reading changes up to %s: %w", end, err)
+		return 0, fmt.Errorf("reading changes up to %s: %w", end, err)
 	}
-	return nil
+	return messages, nil
 }
 
 // slotCopy is a temporary copy of the slot, and where it stood when last inspected.
