@@ -25,9 +25,7 @@ func (w *writer) activate(ctx context.Context, alterations []apply.Alteration) e
 	if len(activated) == 0 {
 		return nil
 	}
-	w.mu.Lock()
-	shadows := w.shadows
-	w.mu.Unlock()
+	shadows := w.loadedShadows()
 	tables := make([]*event.Table, len(activated))
 	for i, a := range activated {
 		tables[i] = a.To
@@ -63,6 +61,17 @@ func (w *writer) activate(ctx context.Context, alterations []apply.Alteration) e
 	return nil
 }
 
+func (w *writer) loadedShadows() map[uint32]*shadow {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.shadows
+}
+
+// rowsReplaceable reports whether a load brings all the rows that a table is to have.
+func rowsReplaceable(table *event.Table) bool {
+	return !event.Irreplaceable(table) && !table.GetPolicy().GetSparse()
+}
+
 // makeRoom sees to it that a table exists and may take a load's rows.
 func (w *writer) makeRoom(ctx context.Context, a apply.Alteration, s *shape) (err error) {
 	switch {
@@ -70,7 +79,7 @@ func (w *writer) makeRoom(ctx context.Context, a apply.Alteration, s *shape) (er
 		if err = w.exec(ctx, createTableSQL(quotedName(a.To), a.To, true)); err == nil {
 			err = addKeys(ctx, w.conn, a.To, missingKeys(quotedName(a.To), a.To, nil))
 		}
-	case a.From != nil && s.Policied && !event.Irreplaceable(a.To):
+	case a.From != nil && s.Policied && rowsReplaceable(a.To):
 		// Rows that a policy hides from us could not be told to be stale.
 		err = w.exec(ctx, "TRUNCATE "+s.only(a.To))
 	case a.From == nil:
@@ -110,7 +119,7 @@ func (w *writer) sync(ctx context.Context, plans []syncPlan) error {
 	for _, steps := range together {
 		if len(steps) > 0 {
 			if err := w.exec(ctx, "WITH "+strings.Join(steps, ", ")+" SELECT"); err != nil {
-				return fmt.Errorf("moving loaded rows in: %w", err)
+				return explainViolation(fmt.Errorf("moving loaded rows in: %w", postgres.Classify(err)))
 			}
 		}
 	}
@@ -145,6 +154,15 @@ func (t *targetTable) surplus(rows, others string) string {
 		"WHERE _tailrace_copy > coalesce(_tailrace_copies, 0)"
 }
 
+func (t *targetTable) liveRows() string {
+	return "SELECT t.*, t.tableoid AS _tailrace_relation, t.ctid AS _tailrace_place FROM " + t.only + " AS t WHERE " + t.live()
+}
+
+// unmatched is the condition that the row t of a keyless table has no counterpart in a shadow.
+func (t *targetTable) unmatched(shadow string) string {
+	return "(t.tableoid, t.ctid) IN (SELECT _tailrace_relation, _tailrace_place FROM " + t.surplus(t.liveRows(), "TABLE "+shadow) + ")"
+}
+
 func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 	if event.Appends(t.Table) {
 		return syncPlan{table: t.Table, insert: t.syncLogSQL(shadow, snapshot)}
@@ -153,9 +171,8 @@ func (t *targetTable) planSync(shadow string, snapshot event.Stamp) syncPlan {
 	insert := t.insertInto(columnList(t.Table))
 	var gone string
 	if len(t.Key) == 0 {
-		live := "SELECT t.*, t.tableoid AS _tailrace_relation, t.ctid AS _tailrace_place FROM " + t.only + " AS t WHERE " + t.live()
-		gone = "(t.tableoid, t.ctid) IN (SELECT _tailrace_relation, _tailrace_place FROM " + t.surplus(live, "TABLE "+shadow) + ")"
-		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + t.surplus("TABLE "+shadow, live)
+		gone = t.unmatched(shadow)
+		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + t.surplus("TABLE "+shadow, t.liveRows())
 	} else {
 		gone = t.live() + " AND NOT EXISTS (SELECT FROM " + shadow + " AS r WHERE " + t.sameKey("t", "r") + ")"
 		plan.insert = insert + "SELECT " + t.columnsOf("r") + " FROM " + shadow + " AS r WHERE NOT EXISTS (SELECT FROM " + t.only + " AS t WHERE " + t.sameKey("t", "r") + ")"

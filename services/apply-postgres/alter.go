@@ -3,6 +3,7 @@ package applypostgres
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -81,16 +82,13 @@ func (w *writer) provideTypes(ctx context.Context, alterations []apply.Alteratio
 func (w *writer) renameTables(ctx context.Context, alterations []apply.Alteration) error {
 	var first, second []string
 	var moved []*event.Table
+	altered := make(map[uint32]bool, len(alterations))
 	for _, a := range alterations {
 		if a.From == nil {
 			continue
 		}
 		delete(w.described, a.From.Id)
-		for known := range w.tables {
-			if known.Id == a.From.Id {
-				delete(w.tables, known)
-			}
-		}
+		altered[a.From.Id] = true
 		rename := func(name string) string {
 			return "ALTER TABLE IF EXISTS " + quotedName(a.From) + " RENAME TO " + postgres.QuoteIdentifier(name)
 		}
@@ -106,6 +104,7 @@ func (w *writer) renameTables(ctx context.Context, alterations []apply.Alteratio
 			second = append(second, "ALTER TABLE "+postgres.QuoteIdentifier(a.To.Schema, spare)+" RENAME TO "+postgres.QuoteIdentifier(a.To.Name))
 		}
 	}
+	maps.DeleteFunc(w.tables, func(known *event.Table, _ *targetTable) bool { return altered[known.Id] })
 	if len(moved) > 0 {
 		if err := (&provider{conn: w.conn}).provide(ctx, nil, moved); err != nil {
 			return err

@@ -41,7 +41,20 @@ func writeError(table *event.Table, err error) error {
 	case postgres.HasCode(err, codeInvalidText) || postgres.HasCode(err, codeUndefinedTable) && refersToTables(table) || violatesSourcesNotNull(table, err):
 		return &apply.OutdatedError{TableID: table.Id, Err: err}
 	}
-	return err
+	return explainViolation(err)
+}
+
+// explainViolation gives the fix for a row that the target's partitions or check constraints have no room for.
+func explainViolation(err error) error {
+	const codeCheck = "23514"
+	switch violation, ok := errors.AsType[*pgconn.PgError](err); {
+	case !ok || violation.Code != codeCheck:
+		return err
+	case violation.ConstraintName == "":
+		return fault.New("%w", err).WithFix("create a partition for the row in the target, or a DEFAULT one: the source's new partitions are not created there")
+	default:
+		return fault.New("%w", err).WithFix("drop the constraint in the target, or alter it to match the source")
+	}
 }
 
 func violatesSourcesNotNull(table *event.Table, err error) bool {

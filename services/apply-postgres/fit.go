@@ -3,6 +3,7 @@ package applypostgres
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
@@ -152,12 +153,31 @@ func (t *targetTable) frozenOutsideKey() bool {
 	return false
 }
 
+// keptRowsBlock reports whether a row that the source has deleted can make an index refuse another row.
+func (t *targetTable) keptRowsBlock(index shapeIndex) bool {
+	if !index.Exclusive || !event.Retains(t.Table) || event.Appends(t.Table) {
+		return false
+	}
+	coversKey := len(t.Key) > 0 && containsAll(index.Columns, event.KeyNames(t.Table))
+	liveOnly := event.MarksDeletes(t.Table) && strings.Contains(index.Predicate, deletedColumn)
+	ownValues := slices.ContainsFunc(index.Columns, func(name string) bool { return slices.Contains(t.extra, postgres.QuoteIdentifier(name)) })
+	return !coversKey && !liveOnly && !ownValues
+}
+
 func (t *targetTable) fitIndexes(s *shape) error {
 	key := event.KeyNames(t.Table)
 	for _, index := range s.Indexes {
 		if index.Exclusive && event.Appends(t.Table) && !slices.Contains(index.Columns, positionColumn) {
 			return fault.New("table %s has the unique index %s in the target, but in append mode it gets a row for every change", quotedName(t.Table), index.Name).
 				WithFix("drop the index, or let Tailrace create the table")
+		}
+		if t.keptRowsBlock(index) {
+			fix := "drop the index or its constraint, or set deletes: hard"
+			if event.MarksDeletes(t.Table) {
+				fix = "drop the index or its constraint, or create it again WHERE NOT " + deletedColumn + ", a column that tailrace prepare adds"
+			}
+			return fault.New("table %s has the unique index %s in the target, under which a deleted row that is kept would block a new one", quotedName(t.Table), index.Name).
+				WithFix("%s", fix)
 		}
 		if index.Exclusive && !containsAll(index.Columns, key) {
 			t.contested = index.Name

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/tailrace/tailrace/internal/apply"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
@@ -29,13 +31,17 @@ func explainReshaping(table *event.Table, err error) error {
 	if !refused(err) {
 		return err
 	}
+	if postgres.HasCode(err, codeForbidden) {
+		return fault.New("the target's role may not alter table %s or copy it aside: %w", quotedName(table), postgres.Classify(err)).
+			WithFix("grant it CREATE on the schema; for a schema change, make it the table's owner or make the change in the target yourself")
+	}
 	return fault.New("table %s cannot follow the source's schema change: %w", quotedName(table), postgres.Classify(err)).
-		WithFix("remove what is in the way, such as a view on the column, or make the change in the target yourself")
+		WithFix("remove what is in the way, such as a view on the column, and create it again afterwards; or make the change in the target yourself")
 }
 
 func (w *writer) reshape(ctx context.Context, a apply.Alteration) error {
 	r := &reshaping{writer: w, Alteration: a, diff: schema.Compare(a.From, a.To)}
-	for _, step := range []func(context.Context) error{r.changeKeys, r.removeColumns, r.renameColumns, r.retypeColumns, r.addColumns, r.addKeys} {
+	for _, step := range []func(context.Context) error{r.changeKeys, r.removeColumns, r.renameColumns, r.retypeColumns, r.addColumns, r.addKeys, r.saveExtraValues} {
 		if r.shape == nil {
 			shapes, err := readShapes(ctx, w.conn, []*event.Table{a.To})
 			if err != nil || shapes[0] == nil {
@@ -56,11 +62,15 @@ func (r *reshaping) run(ctx context.Context, statements ...string) error {
 		return nil
 	}
 	r.shape = nil
-	if r.triggers != triggersOff {
-		// A table with checks still deferred cannot be altered.
-		statements = slices.Concat([]string{"SET CONSTRAINTS ALL IMMEDIATE", "SET CONSTRAINTS ALL DEFERRED"}, statements)
+	return r.exec(ctx, r.settled(statements...)...)
+}
+
+// settled runs the deferred checks ahead of statements, since a table that has any cannot be altered.
+func (r *reshaping) settled(statements ...string) []string {
+	if r.triggers == triggersOff {
+		return statements
 	}
-	return r.exec(ctx, statements...)
+	return slices.Concat([]string{"SET CONSTRAINTS ALL IMMEDIATE", "SET CONSTRAINTS ALL DEFERRED"}, statements)
 }
 
 func (r *reshaping) alterTable(action string) string {
@@ -81,7 +91,36 @@ func (r *reshaping) copyAside() []string {
 	}
 	r.copied = true
 	aside := postgres.QuoteIdentifier(r.To.Schema, schema.AsideName(r.From.Name, r.At, maxNameBytes))
-	return []string{"CREATE TABLE " + aside + " AS SELECT * FROM " + r.shape.only(r.To)}
+	statements := []string{"CREATE TABLE " + aside + " AS SELECT * FROM " + r.shape.only(r.To)}
+	if r.shape.Secured {
+		// Default privileges must not show others what the table's policies hide.
+		statements = append(statements, "ALTER TABLE "+aside+" ENABLE ROW LEVEL SECURITY")
+	}
+	return statements
+}
+
+// saveExtraValues copies the table aside if a load is about to remove rows that it cannot pair with its own, and they
+// have values in columns that it does not bring.
+func (r *reshaping) saveExtraValues(ctx context.Context) error {
+	// A table in replace mode is loaded over and over, and would leave a copy each time.
+	routine := r.To.GetPolicy().GetMode() == pb.Mode_MODE_REPLACE && len(r.diff.Dropped) == 0
+	if r.Activate == nil || r.copied || routine || !rowsReplaceable(r.To) || len(r.To.Key) > 0 && !r.shape.Policied {
+		return nil
+	}
+	t, err := fit(r.To, r.shape, r.triggers)
+	if err != nil || len(t.extra) == 0 {
+		return err
+	}
+	lost := "NOT (ROW(" + strings.Join(t.extra, ", ") + ") IS NULL)"
+	if !t.policied {
+		lost += " AND " + t.unmatched(r.loadedShadows()[r.To.Id].name)
+	}
+	var loses bool
+	err = r.conn.QueryRow(ctx, "SELECT count(*) > 0 FROM "+t.only+" AS t WHERE "+lost, pgx.QueryExecModeExec).Scan(&loses)
+	if err != nil || !loses {
+		return err
+	}
+	return r.run(ctx, r.copyAside()...)
 }
 
 // empty removes the rows, which a load is about to replace, first copying them if they hold anything more.
@@ -111,12 +150,14 @@ func (r *reshaping) changeKeys(ctx context.Context) error {
 		statements = append(statements, r.empty()...)
 	}
 	oldKey := event.KeyNames(r.From)
+	// Rows that a policy keeps are unique under the key alone.
+	primaryHolds := !flipped && !r.primaryKeyChanged() && (!event.Retains(r.To) || containsAll(r.To.PrimaryKey, event.KeyNames(r.To)))
 	for _, index := range r.shape.Indexes {
 		ofKey := len(oldKey) > 0 && (index.Exclusive && slices.Equal(index.Columns, oldKey) ||
 			slices.Equal(index.Columns, slices.Concat(oldKey, []string{positionColumn, sequenceColumn})))
 		ofPrimary := index.Primary && slices.Equal(index.Columns, r.From.PrimaryKey)
 		switch {
-		case ofPrimary && !flipped && !r.primaryKeyChanged() || !ofPrimary && (!ofKey || !rekeyed):
+		case ofPrimary && primaryHolds || !ofPrimary && (!ofKey || !rekeyed):
 		case index.Constraint != "":
 			statements = append(statements, r.alterTable("DROP CONSTRAINT "+postgres.QuoteIdentifier(index.Constraint)))
 		default:
@@ -228,14 +269,16 @@ func (r *reshaping) retype(ctx context.Context, column *shapeColumn, wanted *pb.
 	}
 	statements := convert("")
 	for _, way := range [][]string{statements, convert("::text")} {
-		if converted, err := r.attempt(ctx, way...); converted || err != nil {
+		if converted, err := r.attempt(ctx, r.settled(way...)...); converted || err != nil {
 			return err
 		}
 	}
 	inKey := slices.Contains(event.KeyNames(r.To), column.Name) || slices.Contains(r.To.PrimaryKey, column.Name)
 	switch {
 	case event.Appends(r.To) || event.Irreplaceable(r.To) && !inKey:
-		return r.run(ctx, r.setAside(column)...)
+		// What forbids any change of type, as a view does, would go on using the column that is set aside.
+		probe := []string{"SAVEPOINT probe", r.alterColumn(column.Name, "TYPE "+column.Type), "ROLLBACK TO probe", "RELEASE probe"}
+		return r.run(ctx, append(probe, r.setAside(column)...)...)
 	case r.Activate == nil && !event.Irreplaceable(r.To):
 		return r.run(ctx, statements...) // For its error.
 	case inKey:

@@ -21,8 +21,10 @@ type shape struct {
 	// Cascades says that a foreign key deletes or changes the table's rows.
 	Cascades           bool
 	Writable, Policied bool
-	Columns            []shapeColumn
-	Indexes            []shapeIndex
+	// Secured says that row-level security is on, and Policied that it applies to our role.
+	Secured bool
+	Columns []shapeColumn
+	Indexes []shapeIndex
 }
 
 type shapeColumn struct {
@@ -35,6 +37,8 @@ type shapeIndex struct {
 	Name, Constraint string
 	// Exclusive says that the index can refuse a row, and Searchable that it finds any row by its columns.
 	Primary, Exclusive, Searchable bool
+	// Predicate is the WHERE of a partial index.
+	Predicate string
 	// Columns has an empty name for an expression. Equals holds each one's equality operator as SQL.
 	Columns, Equals []string
 }
@@ -73,7 +77,7 @@ SELECT (SELECT json_build_object(
   'Cascades', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND (confdeltype = 'c' OR confupdtype = 'c')),
   'Writable', has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'INSERT')
           AND has_table_privilege(c.oid, 'UPDATE') AND has_table_privilege(c.oid, 'DELETE'),
-  'Policied', row_security_active(c.oid),
+  'Policied', row_security_active(c.oid), 'Secured', c.relrowsecurity,
   'Columns', (
     SELECT json_agg(json_build_object('Name', attname, 'Type', format_type(atttypid, atttypmod), 'NotNull', attnotnull,
       'Generated', attgenerated <> '', 'AlwaysIdentity', attidentity = 'a', 'HasDefault', atthasdef OR attidentity <> '') ORDER BY attnum)
@@ -82,7 +86,7 @@ SELECT (SELECT json_build_object(
     SELECT json_agg((
       SELECT json_build_object('Name', i.indexrelid::regclass::text,
         'Constraint', (SELECT conname FROM pg_constraint WHERE conrelid = c.oid AND conindid = i.indexrelid AND contype <> 'f'),
-        'Primary', i.indisprimary, 'Exclusive', i.indisunique OR i.indisexclusion,
+        'Primary', i.indisprimary, 'Exclusive', i.indisunique OR i.indisexclusion, 'Predicate', pg_get_expr(i.indpred, c.oid),
         'Searchable', i.indisvalid AND i.indpred IS NULL AND (i.indisunique OR bool_and(equals IS NOT NULL)),
         'Columns', json_agg(coalesce(a.attname, '') ORDER BY k), 'Equals', json_agg(coalesce(equals, '=') ORDER BY k))
       FROM generate_series(0, i.indnkeyatts - 1) AS k
