@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"os"
 	"sync/atomic"
@@ -40,7 +41,7 @@ func progressOf(target *pb.TargetStatus) (p loadProgress) {
 // ShowLoads shows the progress of loads until ctx ends: a bar for each target on a terminal, and log lines elsewhere.
 func (s *Stderr) ShowLoads(ctx context.Context, status func() *pb.StatusResponse, log *slog.Logger) {
 	if isTerminal(os.Stderr) {
-		s.drawBars(ctx, status)
+		s.drawBars(ctx, status, os.Stderr)
 		return
 	}
 	for retry.Sleep(ctx, logInterval) == nil {
@@ -57,7 +58,7 @@ type loadBar struct {
 	label atomic.Pointer[string]
 }
 
-func (s *Stderr) drawBars(ctx context.Context, status func() *pb.StatusResponse) {
+func (s *Stderr) drawBars(ctx context.Context, status func() *pb.StatusResponse, terminal io.Writer) {
 	var screen *mpb.Progress
 	bars := make(map[string]*loadBar)
 	for running := true; running; {
@@ -67,7 +68,7 @@ func (s *Stderr) drawBars(ctx context.Context, status func() *pb.StatusResponse)
 			switch {
 			case running && p.rows > 0:
 				if screen == nil {
-					screen = mpb.New(mpb.WithOutput(os.Stderr), mpb.WithWidth(barWidth), mpb.WithRefreshRate(barInterval))
+					screen = mpb.New(mpb.WithOutput(terminal), mpb.WithAutoRefresh(), mpb.WithRefreshRate(barInterval))
 					s.divert(screen)
 				}
 				if bar == nil {
@@ -91,7 +92,7 @@ func (s *Stderr) drawBars(ctx context.Context, status func() *pb.StatusResponse)
 func newLoadBar(screen *mpb.Progress, target string) *loadBar {
 	bar := new(loadBar)
 	bar.label.Store(new(string))
-	bar.Bar = screen.AddBar(0,
+	bar.Bar = screen.AddBar(0, mpb.BarWidth(barWidth),
 		mpb.PrependDecorators(decor.Name("loading "+target, decor.WCSyncSpaceR)),
 		mpb.AppendDecorators(decor.Percentage(decor.WC{W: 5}), decor.Any(func(decor.Statistics) string { return *bar.label.Load() })))
 	return bar
