@@ -31,9 +31,15 @@ func fillWAL(source *testbed.DB, steps int) {
 func TestBothGearsGiveTheSameChanges(t *testing.T) {
 	t.Parallel()
 	source := testbed.NewDB(t, testbed.NewPostgres(t, testbed.PostgresOptions{}))
-	source.MustExec(ledgerSQL + `CREATE ROLE streamer SUPERUSER LOGIN;
-		ALTER ROLE streamer SET work_mem = '64kB'; ALTER ROLE streamer SET temp_file_limit = 0`)
-	// A log in append mode records every change with its position. One pipeline's role cannot read chunks.
+	source.MustExec(ledgerSQL + `CREATE ROLE streamer SUPERUSER LOGIN`)
+	if hasChunks(source) {
+		source.MustExec(`ALTER FUNCTION pg_copy_logical_replication_slot(name, name, boolean) RENAME TO copy_slot;
+			CREATE FUNCTION pg_catalog.pg_copy_logical_replication_slot(name, name, boolean, OUT lsn pg_lsn) LANGUAGE plpgsql AS $$ BEGIN
+				IF session_user = 'streamer' THEN RAISE configuration_limit_exceeded; END IF;
+				lsn := (SELECT copied.lsn FROM copy_slot($1, $2, $3) AS copied);
+			END $$`)
+	}
+	// A log in append mode records every change with its position. One pipeline's role cannot copy the slot, so reads no chunks.
 	start := func(name string, role string) (*pipeline, *postgresTarget, *testbed.TestProcess) {
 		log := newReplica(t)
 		p := newPipeline(t, source, map[string]target{"log": log})
@@ -91,6 +97,7 @@ func TestBothGearsGiveTheSameChanges(t *testing.T) {
 	if gears := gearsIn(process.Stderr()); hasChunks(source) && !strings.HasPrefix(gears, "stream chunks stream chunks stream") {
 		t.Errorf("the gears were: %s", gears)
 	}
+	expect(t, "the steady pipeline's gears", gearsIn(steadyProcess.Stderr()), "stream")
 	const entries = `SELECT (to_jsonb(t) - '{_tailrace_loaded_at,_tailrace_run_id,_tailrace_run_started_at}'::text[])::text
 		FROM %s AS t WHERE _tailrace_operation <> 'load' ORDER BY 1`
 	for table, count := range map[string]int{"entries": 4000 + 2*(2*20+20), "journal": 2*4000 + 2 + 1, "patient": 4} {
