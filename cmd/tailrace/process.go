@@ -75,12 +75,17 @@ func (p *process) startControl(ctx context.Context, once bool) (*control.Service
 	if err != nil {
 		return nil, err
 	}
+	log := p.log.With("service", "control")
+	service := control.New(b, p.settings, once, log)
+	if p.embedded == nil {
+		if err := service.Claim(ctx); err != nil {
+			return nil, err
+		}
+	}
 	listener, err := control.Listen(ctx, p.settings.Control)
 	if err != nil {
 		return nil, err
 	}
-	log := p.log.With("service", "control")
-	service := control.New(b, p.settings, once, log)
 	p.group.Go(func() error { return service.ServeAPI(ctx, listener) })
 	withdraw, err := p.dir().Advertise(p.settings.Pipeline, listener.Addr().String())
 	if err != nil {

@@ -109,6 +109,12 @@ func (s *session) startPosition(ctx context.Context, stream *bus.Stream) (event.
 		return 0, err
 	}
 	wal, from := s.wal.Load(), event.LSN(plan.StartLsn)
+	if from > wal.head {
+		s.restored.Store(&restoration{s.deployment.Load(), from, wal.head})
+	}
+	if err := s.checkNotRestored(); err != nil {
+		return 0, err
+	}
 	if to := s.rewind.Load(); to != 0 {
 		// A request that slips in between is lost, and made again when its target still finds the gap.
 		s.rewind.Set(0)

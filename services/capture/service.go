@@ -34,6 +34,8 @@ type service struct {
 	report   *bus.Reporter[*pb.SourceReport]
 	// working says that the set-up has proved sound, so that later failures are worth outlasting.
 	working atomic.Bool
+	// restored is set once the source has been seen behind the targets.
+	restored atomic.Pointer[restoration]
 }
 
 // Run captures until ctx ends. It returns an error only if the source does not work from the start.

@@ -62,10 +62,7 @@ func (s *service) serve(ctx context.Context) error {
 	}
 	s.report.Tell(func(report *pb.SourceReport) { found.describe(report, s.settings) })
 
-	if chosen := s.plan.Load().GetCaptureInstance(); chosen != "" && chosen != s.instance {
-		s.log.Info("standing by: another process captures this pipeline")
-	}
-	if _, err := s.plan.Await(ctx, func(plan *pb.Plan) bool { return plan.GetCaptureInstance() == s.instance }); err != nil {
+	if err := s.awaitRole(ctx, src); err != nil {
 		return err
 	}
 	if time.Since(found.wal.at) > bus.ReportInterval {
@@ -85,7 +82,7 @@ func (s *service) serve(ctx context.Context) error {
 	group.Go(n.watchCatalog)
 	group.Go(n.watchPlan)
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.CatalogRequests, n.serveCatalog) })
-	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.BarrierRequests, n.serveBarrier) })
+	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.BarrierRequests, n.serveBarrierUnlessRestored) })
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.LoadRequests, n.serveLoad) })
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.ReplayRequests, n.replay) })
 	group.Go(func() error { return bus.Serve(ctx, s.bus, bus.FetchRequests, n.serveFetch) })
@@ -93,6 +90,29 @@ func (s *service) serve(ctx context.Context) error {
 	group.Go(func() error { return n.deploy(ctx, found) })
 	_ = group.Wait()
 	return context.Cause(ctx)
+}
+
+// awaitRole returns once control has chosen this process. It keeps the report fresh meanwhile, since control judges
+// the slot by it from the moment of a takeover.
+func (s *service) awaitRole(ctx context.Context, src *source) error {
+	for standingBy := false; ; {
+		if chosen := s.plan.Load().GetCaptureInstance(); !standingBy && chosen != "" && chosen != s.instance {
+			standingBy = true
+			s.working.Store(true)
+			s.report.Tell(func(report *pb.SourceReport) { report.Failure = nil })
+			s.log.Info("standing by: another process captures this pipeline")
+		}
+		beat, cancel := context.WithTimeout(ctx, bus.ReportInterval)
+		_, err := s.plan.Await(beat, func(plan *pb.Plan) bool { return plan.GetCaptureInstance() == s.instance })
+		if cancel(); err == nil || ctx.Err() != nil {
+			return err
+		}
+		wal, err := src.walState(ctx)
+		if err != nil {
+			return err
+		}
+		s.report.Tell(wal.describe)
+	}
 }
 
 // deploy waits for control to prove the slot ours, or to allow a new one, and then publishes.

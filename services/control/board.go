@@ -14,7 +14,9 @@ const lease = 3*bus.ReportInterval + bus.ReportInterval/2
 // board is all that control knows. It does no I/O and reads no clock, and control stores nothing else:
 // after a restart, the services' next reports restore it.
 type board struct {
-	slot string
+	// instance tells this process from any other control service. It never changes.
+	instance string
+	slot     string
 	// names are the configured targets, sorted.
 	names []string
 	// newDeployment is the ID to use if the pipeline turns out to be new.

@@ -34,7 +34,7 @@ func (b *board) decide(now time.Time) *verdict {
 	source := b.sourceReport()
 	v := &verdict{refusals: make(map[string]error), members: make(map[string]string), plan: &pb.Plan{
 		SourceKnown: source.GetIdentity() != nil, SlotExists: source.GetSlot() != nil,
-		FlushLsn: uint64(b.flush), Finishing: b.finishing,
+		FlushLsn: uint64(b.flush), Finishing: b.finishing, ControlInstance: b.instance,
 	}}
 	if b.source != nil && b.source.alive(now) {
 		v.plan.CaptureInstance = source.Instance

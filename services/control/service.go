@@ -32,10 +32,12 @@ type Service struct {
 	board *board
 	// verdict is set, under mu, after every change to the board.
 	verdict watch.Value[*verdict]
+	// contested is set once another control service has objected to this one.
+	contested watch.Value[bool]
 }
 
 func newBoard(settings *config.Config) *board {
-	b := &board{slot: settings.Slot(), newDeployment: rand.Text(), targets: make(map[string]*heardTarget)}
+	b := &board{instance: rand.Text(), slot: settings.Slot(), newDeployment: rand.Text(), targets: make(map[string]*heardTarget)}
 	for _, target := range settings.Targets {
 		b.names = append(b.names, target.Name)
 	}
@@ -69,12 +71,17 @@ func (s *Service) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_ = s.bus.Announce(bus.Plans, &pb.Plan{Greeting: true}) // Reports come within a second anyway.
+	_ = s.bus.Announce(bus.Plans, &pb.Plan{Greeting: true, ControlInstance: s.board.instance}) // Reports come within a second anyway.
 
 	var trimming sync.WaitGroup
 	defer trimming.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	trimming.Go(func() { _ = retry.Forever(ctx, s.log, s.trim, func(error, *pb.Failure) error { return nil }) })
 	for retry.Sleep(ctx, bus.ReportInterval) == nil {
+		if s.contested.Load() {
+			return errSecondControl
+		}
 		s.update(true, func(*board, time.Time) {})
 	}
 	return nil

@@ -139,6 +139,11 @@ func (s *Service) CatchUp(ctx context.Context) (outcome Outcome, err error) {
 		return outcome, err
 	}
 
+	if outcome.Position == 0 {
+		// With no target reading, capture may never get past a full bus to where it would finish.
+		return outcome, errors.Join(failures...)
+	}
+
 	s.update(false, func(b *board, _ time.Time) { b.finishing = true })
 	err = s.await(ctx, func(b *board, v *verdict) (bool, error) {
 		source := b.sourceReport()
