@@ -100,22 +100,26 @@ func (s *tableSet) reconcile(c *catalog) error {
 
 // permit applies a table's policies to its new description, which is nil if it has been dropped.
 func (s *tableSet) permit(state *pb.TableState, now *event.Table) error {
+	refusal := s.refuseChanges(state, now)
+	if now != nil && s.policyOf(state.Table).Truncate == config.StopOnTruncate && schema.Compare(state.Table, now).PartitionsEmptied() &&
+		state.GetAccepted().GetSchema() != schema.Fingerprint(now) {
+		return errors.Join(errTruncated(state.Table), refusal)
+	}
+	return refusal
+}
+
+// refuseChanges is the part of permit that schema_changes decides.
+func (s *tableSet) refuseChanges(state *pb.TableState, now *event.Table) error {
 	policy, name := s.policyOf(state.Table), schema.SourceName(state.Table)
 	changes, fingerprint := []schema.Change{{Kind: "drop table"}}, uint64(droppedFingerprint)
-	var emptied bool
 	if now != nil {
-		diff := schema.Compare(state.Table, now)
-		changes, emptied = diff.Changes(), diff.OnlyPartitionsEmptied() && policy.Truncate == config.StopOnTruncate && state.Phase == streaming
-		if len(changes) == 0 && !emptied {
+		if changes = schema.Compare(state.Table, now).Changes(); len(changes) == 0 {
 			return nil
 		}
 		fingerprint = schema.Fingerprint(now)
 	}
 	if state.GetAccepted().GetSchema() == fingerprint {
 		return nil
-	}
-	if emptied {
-		return errTruncated(state.Table)
 	}
 	if policy.SchemaChanges == config.FollowChanges ||
 		policy.SchemaChanges == config.AddColumnsOnly && !slices.ContainsFunc(changes, func(c schema.Change) bool { return !c.Addition }) {
@@ -172,6 +176,9 @@ func (s *tableSet) relabel(e *entry) {
 
 // plan decides how an offered table gets from its description in the target to the source's.
 func (s *tableSet) plan(e *entry) {
+	if e.state != nil && !replaced(e.latest) && e.state.Table.Version != e.latest.Version {
+		s.keepEmptiedPartitions(e)
+	}
 	if e.state.GetPhase() != streaming {
 		s.want(e, "")
 		return
@@ -188,15 +195,6 @@ func (s *tableSet) plan(e *entry) {
 		return
 	}
 	diff := schema.Compare(was, now)
-	if accepted := e.state.GetAccepted(); diff.OnlyPartitionsEmptied() &&
-		(s.policyOf(now).Truncate == config.IgnoreTruncate || accepted.GetIgnoreTruncate() && accepted.Schema == schema.Fingerprint(now)) {
-		kept := proto.CloneOf(was)
-		kept.Storage.Partitions = now.Storage.Partitions
-		s.alter(e, kept)
-		s.holdTruncated(e, true)
-		now = e.latest
-		diff = schema.Compare(e.state.Table, now)
-	}
 	_, scheduled := s.due[e]
 	switch reason := diff.ReloadReason(); {
 	case reason != "":
@@ -207,6 +205,29 @@ func (s *tableSet) plan(e *entry) {
 	case !scheduled || e.dueLayout != now.Layout:
 		s.due[e], e.dueLayout = s.stamp, now.Layout
 	}
+}
+
+// keepEmptiedPartitions has a table hold on to the rows of truncated partitions, if its policy or a person says so.
+// Whatever else has happened to it may still call for a load, which then removes no rows.
+func (s *tableSet) keepEmptiedPartitions(e *entry) {
+	was, now, accepted := e.state.Table, e.latest, e.state.GetAccepted()
+	diff := schema.Compare(was, now)
+	if !diff.PartitionsEmptied() {
+		return
+	}
+	ignored := s.policyOf(now).Truncate == config.IgnoreTruncate
+	if accepted.GetSchema() == schema.Fingerprint(now) {
+		ignored = accepted.IgnoreTruncate || ignored && accepted.SupersededBefore == 0
+	}
+	if !ignored || e.state.Phase != streaming && was.Policy.GetHoldsTruncated() {
+		return
+	}
+	if diff.OnlyPartitionsEmptied() {
+		kept := proto.CloneOf(was)
+		kept.Storage.Partitions = now.Storage.Partitions
+		s.alter(e, kept)
+	}
+	s.holdTruncated(e, true)
 }
 
 var ignoredTruncate = schema.Change{Kind: "ignore truncate"}
@@ -230,13 +251,15 @@ func (s *tableSet) decide(c *catalog, kind pb.Decision_Kind, matches func(event.
 			continue
 		}
 		accepted := &pb.Acceptance{Schema: droppedFingerprint}
+		var now *event.Table
 		if successor := successors[event.NameOf(known[0])]; successor != nil && (successor.Id == known[0].Id || s.entries[successor.Id].state == nil) {
-			accepted.Schema = schema.Fingerprint(successor)
+			now, accepted.Schema = successor, schema.Fingerprint(successor)
 		}
 		if kind == pb.Decision_KIND_RESYNC {
 			accepted.SupersededBefore = c.HeadLsn
 			s.holdTruncated(e, false)
-		} else {
+		} else if kind == pb.Decision_KIND_IGNORE || s.refuseChanges(e.state, now) == nil {
+			// Leave for a schema change is none for a truncate behind it, which nobody has been told of yet.
 			accepted.TruncateBefore, accepted.IgnoreTruncate = c.HeadLsn, kind == pb.Decision_KIND_IGNORE
 		}
 		s.store(e, func(state *pb.TableState) { state.Accepted = accepted })

@@ -41,12 +41,19 @@ func (t *Target) adopt(source, previous *event.Table) *event.Table {
 	return table
 }
 
+// takes reports whether the target selects a table, by its name or by the one that it was listed under before a rename.
+func (t *Target) takes(source *event.Table) bool {
+	rule := source.GetRule()
+	return t.Tables.Includes(source.Schema, source.Name) ||
+		rule.GetListedTable() != "" && t.Tables.Includes(rule.ListedSchema, rule.ListedTable) && !t.Tables.Excludes(source.Schema, source.Name)
+}
+
 // View returns the target's share of the source's tables, under their names and policies there.
 func (t *Target) View(catalog []*event.Table, stored map[uint32]*event.Table) ([]*event.Table, error) {
 	var tables []*event.Table
 	taken := make(map[event.Name]*event.Table)
 	for _, source := range catalog {
-		if !t.Tables.Includes(source.Schema, source.Name) {
+		if !t.takes(source) {
 			continue
 		}
 		table := t.adopt(source, stored[source.Id])

@@ -73,6 +73,12 @@ func (c *Config) Taken(schema, table string) bool {
 		slices.ContainsFunc(c.Targets, func(t Target) bool { return t.Tables.Includes(schema, table) })
 }
 
+// Listed reports whether a table is Taken, and the pipeline or a target has its name without a wildcard.
+func (c *Config) Listed(schema, table string) bool {
+	return c.Taken(schema, table) &&
+		(c.Tables.lists(schema, table) || slices.ContainsFunc(c.Targets, func(t Target) bool { return t.Tables.lists(schema, table) }))
+}
+
 // Streams reports whether the pipeline selects a table and some target takes it in a mode other than Replace.
 func (c *Config) Streams(schema, table string) bool {
 	return c.Tables.Includes(schema, table) && slices.ContainsFunc(c.Targets, func(t Target) bool {

@@ -26,6 +26,21 @@ func (c *Config) Rule(schema, table string) Rule {
 	return merge(c.entries.matching(schema, table)).rule()
 }
 
+// OwnsColumnList reports whether a table's column list comes from an entry without a wildcard.
+func (c *Config) OwnsColumnList(schema, table string) bool {
+	return slices.ContainsFunc(c.entries.matching(schema, table), func(e *tableEntry) bool { return e.pattern.named() && e.options.listsColumns() })
+}
+
+// HasColumnLists reports whether any entry has a column list.
+func (c *Config) HasColumnLists() bool {
+	for _, e := range c.entries.byText {
+		if e.options.listsColumns() {
+			return true
+		}
+	}
+	return false
+}
+
 // RuleByEntry returns the options of just the entry that Rule.Entry names, if it has any.
 func (c *Config) RuleByEntry(entry string) (Rule, bool) {
 	e, ok := c.entries.byText[entry]

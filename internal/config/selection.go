@@ -55,7 +55,16 @@ func (s *Selection) addExclusion(text string) error {
 // Includes reports whether a table matches tables: and does not match exclude:.
 func (s Selection) Includes(schema, table string) bool {
 	matches := func(p pattern) bool { return p.matches(schema, table) }
-	return (len(s.include) == 0 || slices.ContainsFunc(s.include, matches)) && !slices.ContainsFunc(s.exclude, matches)
+	return (len(s.include) == 0 || slices.ContainsFunc(s.include, matches)) && !s.Excludes(schema, table)
+}
+
+// Excludes reports whether a table matches exclude:.
+func (s Selection) Excludes(schema, table string) bool {
+	return slices.ContainsFunc(s.exclude, func(p pattern) bool { return p.matches(schema, table) })
+}
+
+func (s Selection) lists(schema, table string) bool {
+	return slices.ContainsFunc(s.include, func(p pattern) bool { return p.named() && p.matches(schema, table) })
 }
 
 // Unmatched returns the entries of tables:, as written, that match none of the given

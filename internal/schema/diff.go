@@ -3,6 +3,7 @@ package schema
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -112,6 +113,7 @@ func (d *Diff) Changes() []Change {
 	if d.Rekeyed {
 		note(false, "change key", "from (%s) to (%s)", strings.Join(event.KeyNames(d.From), ", "), strings.Join(event.KeyNames(d.To), ", "))
 	}
+	changes = append(changes, d.partitionChanges()...)
 	for _, now := range d.To.Dependencies {
 		if was := Earlier(d.From, now); was != nil && !sameMembers(was.Members, now.Members) {
 			names := make([]string, len(now.Members))
@@ -119,6 +121,26 @@ func (d *Diff) Changes() []Change {
 				names[i] = member.Name
 			}
 			note(onlyGainsLabels(was, now), "alter type", "%s.%s to (%s)", now.Schema, now.Name, strings.Join(names, ", "))
+		}
+	}
+	return changes
+}
+
+func (d *Diff) partitionChanges() (changes []Change) {
+	if d.Recreated {
+		return nil
+	}
+	was, is := d.From.GetStorage().GetAttachments(), d.To.GetStorage().GetAttachments()
+	for _, id := range slices.Sorted(maps.Keys(was)) {
+		if now := is[id]; now == nil {
+			changes = append(changes, Change{"remove partition", was[id].Name, false})
+		} else if now.Version != was[id].Version {
+			changes = append(changes, Change{"reattach partition", now.Name, false})
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(is)) {
+		if was[id] == nil {
+			changes = append(changes, Change{"add partition", is[id].Name, true})
 		}
 	}
 	return changes

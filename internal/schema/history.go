@@ -24,7 +24,7 @@ func (d *Diff) ReloadReason() string {
 	case !sameFiles && was.GetColumnsVersion() != is.GetColumnsVersion():
 		// TRUNCATE and VACUUM FULL bring a new file but leave the columns alone; ALTER COLUMN TYPE does both.
 		return "its rows may have been rewritten"
-	case !sameFiles && len(was.GetPartitions())+len(is.GetPartitions()) > 0:
+	case !sameFiles && len(was.GetPartitions())+len(is.GetPartitions()) > 0 || len(d.partitionChanges()) > 0:
 		return "its partitions have changed"
 	case was.GetPublicationEntry() != is.GetPublicationEntry() && !d.To.Unpublished || d.From.Filter != d.To.Filter && len(d.Renamed) == 0:
 		return "its row filter has changed, or it was out of the publication for a while"
@@ -44,11 +44,21 @@ func forgets(from, to *event.Table) bool {
 		was.GetKeepsTruncated() && !is.GetKeepsTruncated()
 }
 
-// OnlyPartitionsEmptied reports whether all that has happened is that partitions got new files, as TRUNCATE gives them.
+// PartitionsEmptied reports whether a partition that both descriptions have has a new file, as TRUNCATE gives it.
+// A rewrite does too, and may hide a truncate.
+func (d *Diff) PartitionsEmptied() bool {
+	is := d.To.GetStorage().GetPartitions()
+	for id, file := range d.From.GetStorage().GetPartitions() {
+		if now, kept := is[id]; kept && now != file && !d.Recreated {
+			return true
+		}
+	}
+	return false
+}
+
+// OnlyPartitionsEmptied reports whether new files for partitions are all that has happened to the table's storage.
 func (d *Diff) OnlyPartitionsEmptied() bool {
-	was, is := d.From.GetStorage(), d.To.GetStorage()
-	return !d.Recreated && was.GetColumnsVersion() == is.GetColumnsVersion() && !maps.Equal(was.GetPartitions(), is.GetPartitions()) &&
-		maps.EqualFunc(was.GetPartitions(), is.GetPartitions(), func(uint32, uint32) bool { return true })
+	return d.PartitionsEmptied() && d.From.Storage.ColumnsVersion == d.To.Storage.ColumnsVersion && len(d.partitionChanges()) == 0
 }
 
 // Followable reports whether frames from before, between and after the two descriptions can be told apart and
@@ -116,6 +126,9 @@ func (d *Diff) Step(frame *event.Frame) *event.Table {
 // Fingerprint identifies what a person accepts when they accept a table's description.
 func Fingerprint(t *event.Table) uint64 {
 	text := fmt.Append(nil, t.Id, SourceName(t), t.Key, t.GetStorage().GetPartitions())
+	for _, id := range slices.Sorted(maps.Keys(t.GetStorage().GetAttachments())) {
+		text = fmt.Appendf(text, "%x ", t.Storage.Attachments[id].Version)
+	}
 	for _, c := range Columns(t) {
 		text = fmt.Appendf(text, "%d %q %q", c.Number, c.Name, c.Type)
 	}

@@ -79,15 +79,29 @@ type catalogBuilder struct {
 	children    map[uint32][]relationRow
 	definitions map[definitionID]definitionRow
 	badFilters  map[uint32]error
+	relations   map[uint32]relationRow
+	nameSet     map[[2]string]bool
+	lineages    map[uint32]lineage
+	// heirs are the tables that are no partitions, by the table whose options they are remembered to have.
+	heirs map[uint32][]relationRow
 }
 
 func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 	c := &catalog{byID: make(map[uint32]*sourceTable), types: make(map[uint32]typeRow), published: make(map[uint32]publishedRow)}
 	b := catalogBuilder{
 		catalog: c, rules: rules, badFilters: rows.badFilters, definitions: make(map[definitionID]definitionRow),
-		columns:  groupBy(rows.columns, func(r columnRow) uint32 { return r.Table }),
-		indexes:  groupBy(rows.indexes, func(r indexRow) uint32 { return r.Table }),
-		children: groupBy(rows.relations, func(r relationRow) uint32 { return r.Parent }),
+		columns:   groupBy(rows.columns, func(r columnRow) uint32 { return r.Table }),
+		indexes:   groupBy(rows.indexes, func(r indexRow) uint32 { return r.Table }),
+		children:  groupBy(rows.relations, func(r relationRow) uint32 { return r.Parent }),
+		relations: make(map[uint32]relationRow), nameSet: make(map[[2]string]bool), lineages: make(map[uint32]lineage),
+		heirs: make(map[uint32][]relationRow),
+	}
+	for _, row := range b.children[0] {
+		for _, origin := range rules.remembered[row.ID].GetOrigins() {
+			if heirs := b.heirs[origin.Parent]; origin.Parent != 0 && (len(heirs) == 0 || heirs[len(heirs)-1].ID != row.ID) {
+				b.heirs[origin.Parent] = append(heirs, row)
+			}
+		}
 	}
 	for _, row := range rows.types {
 		c.types[row.OID] = row
@@ -99,7 +113,7 @@ func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 		c.published[row.Table] = row
 	}
 	for _, row := range rows.relations {
-		c.existing = append(c.existing, row.ID)
+		c.existing, b.relations[row.ID], b.nameSet[[2]string{row.Schema, row.Name}] = append(c.existing, row.ID), row, true
 	}
 	if len(rows.publication) > 0 {
 		c.publication = &rows.publication[0]
@@ -108,10 +122,11 @@ func buildCatalog(rows *catalogRows, rules catalogRules) *catalog {
 	var versions []byte
 	for _, relation := range b.children[0] {
 		c.names = append(c.names, [2]string{relation.Schema, relation.Name})
-		if !rules.Taken(relation.Schema, relation.Name) {
+		schema, name := rules.listedAs(relation, b.nameSet)
+		if name == "" && !rules.Taken(relation.Schema, relation.Name) {
 			continue
 		}
-		streamed := rules.Streams(relation.Schema, relation.Name)
+		streamed := rules.Streams(relation.Schema, relation.Name) || name != "" && rules.Streams(schema, name)
 		if err := b.skip(relation); streamed && err != nil {
 			c.skipped = append(c.skipped, err)
 		} else if err := b.refuse(relation, streamed); err != nil {

@@ -38,6 +38,8 @@ type relationRow struct {
 	// Inherits lists the parents of a table that is no partition.
 	Inherits   []uint32
 	LastColumn int16
+	// AttachedByTransaction is set for a partition.
+	AttachedByTransaction string
 }
 
 const relationsSQL = `
@@ -46,7 +48,8 @@ SELECT c.oid, n.nspname, c.relname, c.relkind::text, c.relpersistence::text, c.r
        greatest(c.reltuples, pg_stat_get_live_tuples(c.oid))::float8,
        coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
        row_security_active(c.oid), pg_has_role(c.relowner, 'USAGE'),
-       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition ORDER BY inhseqno), c.relnatts
+       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition ORDER BY inhseqno), c.relnatts,
+       CASE WHEN c.relispartition THEN (SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid) ELSE '' END
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition) AND c.relpersistence <> 't'
   AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'tailrace') AND c.relname !~ '^_tailrace_'
@@ -157,9 +160,10 @@ func readCatalog(ctx context.Context, tx pgx.Tx, rules catalogRules) (*catalog, 
 
 	var selected []uint32
 	for _, relation := range rows.relations {
-		if relation.Parent != 0 || rules.Taken(relation.Schema, relation.Name) {
+		if relation.Parent != 0 || rules.Taken(relation.Schema, relation.Name) || rules.remembered[relation.ID].GetListedTable() != "" {
 			selected = append(selected, relation.ID)
 		}
+		selected = append(selected, relation.Inherits...)
 	}
 	generated := "a.attgenerated"
 	if rules.version < 12 {

@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tailrace/tailrace/internal/config"
 	"github.com/tailrace/tailrace/internal/event"
 	"github.com/tailrace/tailrace/internal/fault"
 	"github.com/tailrace/tailrace/internal/postgres"
@@ -22,8 +21,8 @@ type describer struct {
 	rows     []columnRow
 	// identityNames are sorted.
 	identityNames []string
-	rule          config.Rule
-	table         *sourceTable
+	lineage
+	table *sourceTable
 	// positions finds a column among those that rows carry, by its number.
 	positions map[int16]uint32
 }
@@ -46,6 +45,13 @@ func (b *catalogBuilder) describe(relation relationRow, streamed bool) (*sourceT
 	}
 	if err := cmp.Or(d.chooseKey(), d.checkFilter()); err != nil {
 		return nil, err
+	}
+	if d.table.partitioned && d.table.Rule != nil {
+		d.describeHeirs()
+	}
+	if schema, name := b.rules.listedAs(relation, b.nameSet); name != "" {
+		d.table.Rule = cmp.Or(d.table.Rule, &pb.TableRule{TableId: relation.ID, Schema: relation.Schema, Table: relation.Name})
+		d.table.Rule.ListedSchema, d.table.Rule.ListedTable = schema, name
 	}
 	estimate := d.describeStorage()
 	// Marshalling fails only on text that is not UTF-8, which refuse rules out for all but a type's labels.
@@ -206,7 +212,7 @@ func (d *describer) describeStorage() (estimatedRows uint64) {
 	storage := &pb.Storage{
 		FileNode: d.relation.FileNode, ColumnsVersion: event.Hash(versions), PublicationEntry: d.published[d.relation.ID].Entry,
 		LastColumn: int32(d.relation.LastColumn), DroppedColumns: int32(int(d.relation.LastColumn) - len(d.rows)),
-		Partitions: make(map[uint32]uint32),
+		Partitions: make(map[uint32]uint32), Attachments: make(map[uint32]*pb.Storage_Attachment),
 	}
 	leaves := d.leaves(d.relation)
 	slices.SortFunc(leaves, func(a, b relationRow) int { return cmp.Compare(a.ID, b.ID) })
@@ -215,6 +221,11 @@ func (d *describer) describeStorage() (estimatedRows uint64) {
 		files[i], estimatedRows = fmt.Sprintf("%d:%d", leaf.ID, leaf.FileNode), estimatedRows+uint64(max(leaf.Rows, 0))
 		if d.table.partitioned {
 			storage.Partitions[leaf.ID] = leaf.FileNode
+			var path []byte
+			for at := leaf; at.Parent != 0; at = d.relations[at.Parent] {
+				path = append(append(path, at.AttachedByTransaction...), ' ')
+			}
+			storage.Attachments[leaf.ID] = &pb.Storage_Attachment{Name: strings.ToValidUTF8(leaf.Schema+"."+leaf.Name, "?"), Version: event.Hash(path)}
 		}
 	}
 	d.table.Storage, d.table.files = storage, strings.Join(files, ",")

@@ -84,7 +84,9 @@ func (s *session) project(r relation) (projection, error) {
 	}
 	rule, _ := ruleFor(s.settings, r.name.Schema, r.name.Table, s.source.memory.rule(r.id))
 	private := listsColumns(rule) || table != nil && len(table.mask.listed) > 0
-	if !private && (table == nil || len(table.mask.computed) == 0) {
+	// Another's publication may send a table before the catalog has shown whose column list it inherits.
+	unseen := table == nil && !s.settings.Source.ManagePublication && s.settings.HasColumnLists()
+	if !private && !unseen && (table == nil || len(table.mask.computed) == 0) {
 		return projection{}, nil
 	}
 
@@ -95,7 +97,7 @@ func (s *session) project(r relation) (projection, error) {
 			return projection{}, err
 		}
 		if table = c.byID[r.id]; table == nil {
-			return projection{kept: s.keepOfGone(r, layout, private)}, nil
+			return projection{kept: s.keepOfGone(r, layout, private || unseen && slices.Contains(c.unfit, r.id))}, nil
 		}
 	}
 	numbers := s.source.memory.numbers(r.id, layout)
@@ -117,7 +119,10 @@ func (s *session) keepOfGone(r relation, layout uint64, private bool) []int {
 	if numbers == nil {
 		return []int{}
 	}
-	rule := s.settings.Rule(remembered.Schema, remembered.Table)
+	rule, _ := ruleFor(s.settings, r.name.Schema, r.name.Table, remembered)
+	if len(rule.Columns) > 0 && len(rule.ExcludeColumns) > 0 {
+		return []int{}
+	}
 	mask := columnMask{allows: len(rule.Columns) > 0}
 	for _, name := range slices.Concat(rule.Columns, rule.ExcludeColumns) {
 		before := len(mask.listed)

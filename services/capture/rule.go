@@ -33,18 +33,30 @@ func (m *ruleMemory) remember(rule *pb.TableRule, stored bool) {
 	if m.byTable == nil {
 		m.byTable, m.layouts = make(map[uint32]*pb.TableRule), make(map[[2]uint64][]int32)
 	}
-	merged := proto.CloneOf(rule)
-	first, second := m.byTable[rule.TableId].GetColumns(), rule.Columns
+	own := proto.CloneOf(rule)
+	own.Origins = union([]*pb.TableRule_Origin{{Schema: rule.Schema, Table: rule.Table}}, own.Origins)
+	m.merge(own, stored)
+	m.layouts[[2]uint64{uint64(rule.TableId), rule.SentLayout}] = rule.SentNumbers
+	origins := bequest(rule.TableId, rule)
+	for _, heirs := range rule.Heirs {
+		for _, id := range heirs.TableIds {
+			m.merge(&pb.TableRule{TableId: id, Columns: heirs.Columns, Origins: origins}, stored)
+		}
+	}
+}
+
+// merge takes rule over.
+func (m *ruleMemory) merge(rule *pb.TableRule, stored bool) {
+	was := m.byTable[rule.TableId]
+	if rule.ListedTable == "" {
+		rule.ListedSchema, rule.ListedTable = was.GetListedSchema(), was.GetListedTable()
+	}
+	first, second := was, rule
 	if stored {
 		first, second = second, first
 	}
-	merged.Columns = slices.Clone(first)
-	for _, column := range second {
-		if !slices.ContainsFunc(first, func(c *pb.TableRule_Column) bool { return proto.Equal(c, column) }) {
-			merged.Columns = append(merged.Columns, column)
-		}
-	}
-	m.byTable[rule.TableId], m.layouts[[2]uint64{uint64(rule.TableId), rule.SentLayout}] = merged, rule.SentNumbers
+	rule.Columns, rule.Origins = union(first.GetColumns(), second.GetColumns()), union(first.GetOrigins(), second.GetOrigins())
+	m.byTable[rule.TableId] = rule
 }
 
 func (m *ruleMemory) rules() map[uint32]*pb.TableRule {
@@ -65,17 +77,6 @@ func (m *ruleMemory) numbers(table uint32, layout uint64) []int32 {
 	return m.layouts[[2]uint64{uint64(table), layout}]
 }
 
-// ruleFor returns a table's options and the name that has them: its present one, or else the remembered one.
-func ruleFor(settings *config.Config, schema, table string, remembered *pb.TableRule) (config.Rule, *pb.TableRule) {
-	rule, known := settings.Rule(schema, table), &pb.TableRule{Schema: schema, Table: table}
-	if remembered != nil {
-		if earlier := settings.Rule(remembered.Schema, remembered.Table); earlier.Entry != "" && (rule.Entry == "" || listsColumns(earlier) && !listsColumns(rule)) {
-			rule, known.Schema, known.Table = earlier, remembered.Schema, remembered.Table
-		}
-	}
-	return rule, known
-}
-
 func listsColumns(rule config.Rule) bool { return len(rule.Columns)+len(rule.ExcludeColumns) > 0 }
 
 // applyRule finds the table's options, and the columns that its list means.
@@ -91,17 +92,18 @@ func (d *describer) applyRule() error {
 		mask.firstDropped = noneDropped
 	}
 
-	var known *pb.TableRule
-	if d.rule, known = ruleFor(d.rules.Config, d.relation.Schema, d.relation.Name, d.rules.remembered[d.relation.ID]); d.rule.Entry == "" {
+	if d.lineage = d.lineageOf(d.relation); d.rule.Entry == "" {
 		return nil
 	}
+	known := proto.CloneOf(d.known)
 	known.TableId, d.table.Rule = d.relation.ID, known
-	if mask.allows = len(d.rule.Columns) > 0; mask.allows {
-		numbers, err := d.numbersOf(d.rule.Columns, "columns")
-		for _, number := range numbers {
-			mask.listed = append(mask.listed, int32(number))
-		}
+	allowed, err := d.numbersOf(d.rule.Columns, "columns")
+	if err != nil {
 		return err
+	}
+	mask.allows = len(allowed) > 0
+	for _, number := range allowed {
+		mask.listed = append(mask.listed, int32(number))
 	}
 	for _, name := range d.rule.ExcludeColumns {
 		// Whatever the name means now, and whatever it has meant, stays out.
@@ -116,7 +118,11 @@ func (d *describer) applyRule() error {
 		}
 		slices.Sort(numbers)
 		for _, number := range slices.Compact(numbers) {
-			mask.listed = append(mask.listed, int32(number))
+			if mask.allows {
+				mask.listed = slices.DeleteFunc(mask.listed, func(n int32) bool { return n == int32(number) })
+			} else {
+				mask.listed = append(mask.listed, int32(number))
+			}
 			known.Columns = append(known.Columns, &pb.TableRule_Column{Name: name, Number: int32(number)})
 		}
 	}
@@ -128,7 +134,7 @@ func (d *describer) hasColumn(name string) bool {
 }
 
 func (d *describer) remembered(name string) (numbers []int16) {
-	for _, column := range d.rules.remembered[d.relation.ID].GetColumns() {
+	for _, column := range d.meant {
 		if column.Name == name {
 			numbers = append(numbers, int16(column.Number))
 		}

@@ -417,13 +417,20 @@ func (x *Table) GetSourceSchema() string {
 type TableRule struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	TableId uint32                 `protobuf:"varint,1,opt,name=table_id,json=tableId,proto3" json:"table_id,omitempty"`
-	// The name under which the configuration knows the table.
+	// The table's name when it was described.
 	Schema  string              `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
 	Table   string              `protobuf:"bytes,3,opt,name=table,proto3" json:"table,omitempty"`
 	Columns []*TableRule_Column `protobuf:"bytes,4,rep,name=columns,proto3" json:"columns,omitempty"`
 	// The numbers of the columns that pgoutput sends when it describes the table with this layout.
-	SentLayout    uint64  `protobuf:"fixed64,5,opt,name=sent_layout,json=sentLayout,proto3" json:"sent_layout,omitempty"`
-	SentNumbers   []int32 `protobuf:"varint,6,rep,packed,name=sent_numbers,json=sentNumbers,proto3" json:"sent_numbers,omitempty"`
+	SentLayout  uint64  `protobuf:"fixed64,5,opt,name=sent_layout,json=sentLayout,proto3" json:"sent_layout,omitempty"`
+	SentNumbers []int32 `protobuf:"varint,6,rep,packed,name=sent_numbers,json=sentNumbers,proto3" json:"sent_numbers,omitempty"`
+	// The partitions that keep the table's column list and filter once they are detached.
+	Heirs []*TableRule_Heirs `protobuf:"bytes,7,rep,name=heirs,proto3" json:"heirs,omitempty"`
+	// The other names that add to its options.
+	Origins []*TableRule_Origin `protobuf:"bytes,8,rep,name=origins,proto3" json:"origins,omitempty"`
+	// The name by which a list of tables selects it, if one does so without a wildcard.
+	ListedSchema  string `protobuf:"bytes,9,opt,name=listed_schema,json=listedSchema,proto3" json:"listed_schema,omitempty"`
+	ListedTable   string `protobuf:"bytes,10,opt,name=listed_table,json=listedTable,proto3" json:"listed_table,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,6 +505,34 @@ func (x *TableRule) GetSentNumbers() []int32 {
 		return x.SentNumbers
 	}
 	return nil
+}
+
+func (x *TableRule) GetHeirs() []*TableRule_Heirs {
+	if x != nil {
+		return x.Heirs
+	}
+	return nil
+}
+
+func (x *TableRule) GetOrigins() []*TableRule_Origin {
+	if x != nil {
+		return x.Origins
+	}
+	return nil
+}
+
+func (x *TableRule) GetListedSchema() string {
+	if x != nil {
+		return x.ListedSchema
+	}
+	return ""
+}
+
+func (x *TableRule) GetListedTable() string {
+	if x != nil {
+		return x.ListedTable
+	}
+	return ""
 }
 
 // Policy says how a target keeps a table. Its absence stands for an exact mirror.
@@ -855,8 +890,10 @@ type Storage struct {
 	// The highest number that a column has ever had, and how many columns have been dropped.
 	LastColumn     int32 `protobuf:"varint,5,opt,name=last_column,json=lastColumn,proto3" json:"last_column,omitempty"`
 	DroppedColumns int32 `protobuf:"varint,6,opt,name=dropped_columns,json=droppedColumns,proto3" json:"dropped_columns,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Has the same keys as partitions.
+	Attachments   map[uint32]*Storage_Attachment `protobuf:"bytes,7,rep,name=attachments,proto3" json:"attachments,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Storage) Reset() {
@@ -931,6 +968,13 @@ func (x *Storage) GetDroppedColumns() int32 {
 	return 0
 }
 
+func (x *Storage) GetAttachments() map[uint32]*Storage_Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
 type TableRule_Column struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As configured.
@@ -984,6 +1028,121 @@ func (x *TableRule_Column) GetNumber() int32 {
 	return 0
 }
 
+// Heirs are present or former partitions in which the configured columns have the same numbers.
+type TableRule_Heirs struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TableIds      []uint32               `protobuf:"varint,1,rep,packed,name=table_ids,json=tableIds,proto3" json:"table_ids,omitempty"`
+	Columns       []*TableRule_Column    `protobuf:"bytes,2,rep,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableRule_Heirs) Reset() {
+	*x = TableRule_Heirs{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableRule_Heirs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableRule_Heirs) ProtoMessage() {}
+
+func (x *TableRule_Heirs) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableRule_Heirs.ProtoReflect.Descriptor instead.
+func (*TableRule_Heirs) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1, 1}
+}
+
+func (x *TableRule_Heirs) GetTableIds() []uint32 {
+	if x != nil {
+		return x.TableIds
+	}
+	return nil
+}
+
+func (x *TableRule_Heirs) GetColumns() []*TableRule_Column {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+// Origin is a name that the table has had, or that of a table whose partition or child it is or was.
+type TableRule_Origin struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Schema string                 `protobuf:"bytes,1,opt,name=schema,proto3" json:"schema,omitempty"`
+	Table  string                 `protobuf:"bytes,2,opt,name=table,proto3" json:"table,omitempty"`
+	// The OID of that other table.
+	Parent        uint32 `protobuf:"varint,3,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TableRule_Origin) Reset() {
+	*x = TableRule_Origin{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TableRule_Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TableRule_Origin) ProtoMessage() {}
+
+func (x *TableRule_Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TableRule_Origin.ProtoReflect.Descriptor instead.
+func (*TableRule_Origin) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{1, 2}
+}
+
+func (x *TableRule_Origin) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *TableRule_Origin) GetTable() string {
+	if x != nil {
+		return x.Table
+	}
+	return ""
+}
+
+func (x *TableRule_Origin) GetParent() uint32 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 // Member is a label of an enum or an attribute of a composite type.
 type Dependency_Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1000,7 +1159,7 @@ type Dependency_Member struct {
 
 func (x *Dependency_Member) Reset() {
 	*x = Dependency_Member{}
-	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	mi := &file_tailrace_v1_table_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1171,7 @@ func (x *Dependency_Member) String() string {
 func (*Dependency_Member) ProtoMessage() {}
 
 func (x *Dependency_Member) ProtoReflect() protoreflect.Message {
-	mi := &file_tailrace_v1_table_proto_msgTypes[7]
+	mi := &file_tailrace_v1_table_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,6 +1215,60 @@ func (x *Dependency_Member) GetVersion() string {
 	return ""
 }
 
+type Storage_Attachment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The partition's name, for people to read.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Changes when the partition, or one above it, is detached and attached again.
+	Version       uint64 `protobuf:"fixed64,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Storage_Attachment) Reset() {
+	*x = Storage_Attachment{}
+	mi := &file_tailrace_v1_table_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Storage_Attachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Storage_Attachment) ProtoMessage() {}
+
+func (x *Storage_Attachment) ProtoReflect() protoreflect.Message {
+	mi := &file_tailrace_v1_table_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Storage_Attachment.ProtoReflect.Descriptor instead.
+func (*Storage_Attachment) Descriptor() ([]byte, []int) {
+	return file_tailrace_v1_table_proto_rawDescGZIP(), []int{5, 0}
+}
+
+func (x *Storage_Attachment) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Storage_Attachment) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 var File_tailrace_v1_table_proto protoreflect.FileDescriptor
 
 const file_tailrace_v1_table_proto_rawDesc = "" +
@@ -1084,7 +1297,7 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x04rule\x18\x12 \x01(\v2\x16.tailrace.v1.TableRuleR\x04rule\x12\x18\n" +
 	"\aversion\x18\x13 \x01(\x06R\aversion\x12+\n" +
 	"\x06policy\x18\x14 \x01(\v2\x13.tailrace.v1.PolicyR\x06policy\x12#\n" +
-	"\rsource_schema\x18\x15 \x01(\tR\fsourceSchema\"\x87\x02\n" +
+	"\rsource_schema\x18\x15 \x01(\tR\fsourceSchema\"\xeb\x04\n" +
 	"\tTableRule\x12\x19\n" +
 	"\btable_id\x18\x01 \x01(\rR\atableId\x12\x16\n" +
 	"\x06schema\x18\x02 \x01(\tR\x06schema\x12\x14\n" +
@@ -1092,10 +1305,22 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\acolumns\x18\x04 \x03(\v2\x1d.tailrace.v1.TableRule.ColumnR\acolumns\x12\x1f\n" +
 	"\vsent_layout\x18\x05 \x01(\x06R\n" +
 	"sentLayout\x12!\n" +
-	"\fsent_numbers\x18\x06 \x03(\x05R\vsentNumbers\x1a4\n" +
+	"\fsent_numbers\x18\x06 \x03(\x05R\vsentNumbers\x122\n" +
+	"\x05heirs\x18\a \x03(\v2\x1c.tailrace.v1.TableRule.HeirsR\x05heirs\x127\n" +
+	"\aorigins\x18\b \x03(\v2\x1d.tailrace.v1.TableRule.OriginR\aorigins\x12#\n" +
+	"\rlisted_schema\x18\t \x01(\tR\flistedSchema\x12!\n" +
+	"\flisted_table\x18\n" +
+	" \x01(\tR\vlistedTable\x1a4\n" +
 	"\x06Column\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x05R\x06number\"\xf7\x01\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\x1a]\n" +
+	"\x05Heirs\x12\x1b\n" +
+	"\ttable_ids\x18\x01 \x03(\rR\btableIds\x127\n" +
+	"\acolumns\x18\x02 \x03(\v2\x1d.tailrace.v1.TableRule.ColumnR\acolumns\x1aN\n" +
+	"\x06Origin\x12\x16\n" +
+	"\x06schema\x18\x01 \x01(\tR\x06schema\x12\x14\n" +
+	"\x05table\x18\x02 \x01(\tR\x05table\x12\x16\n" +
+	"\x06parent\x18\x03 \x01(\rR\x06parent\"\xf7\x01\n" +
 	"\x06Policy\x12%\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x11.tailrace.v1.ModeR\x04mode\x12.\n" +
 	"\adeletes\x18\x02 \x01(\x0e2\x14.tailrace.v1.DeletesR\adeletes\x12'\n" +
@@ -1148,7 +1373,7 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x05shape\x18\f \x01(\x06R\x05shape\x12(\n" +
 	"\rinitial_value\x18\r \x01(\tH\x00R\finitialValue\x88\x01\x01\x120\n" +
 	"\x14initial_value_varies\x18\x0e \x01(\bR\x12initialValueVariesB\x10\n" +
-	"\x0e_initial_value\"\xcb\x02\n" +
+	"\x0e_initial_value\"\xb1\x04\n" +
 	"\aStorage\x12\x1b\n" +
 	"\tfile_node\x18\x01 \x01(\rR\bfileNode\x12'\n" +
 	"\x0fcolumns_version\x18\x02 \x01(\x06R\x0ecolumnsVersion\x12D\n" +
@@ -1158,10 +1383,18 @@ const file_tailrace_v1_table_proto_rawDesc = "" +
 	"\x11publication_entry\x18\x04 \x01(\rR\x10publicationEntry\x12\x1f\n" +
 	"\vlast_column\x18\x05 \x01(\x05R\n" +
 	"lastColumn\x12'\n" +
-	"\x0fdropped_columns\x18\x06 \x01(\x05R\x0edroppedColumns\x1a=\n" +
+	"\x0fdropped_columns\x18\x06 \x01(\x05R\x0edroppedColumns\x12G\n" +
+	"\vattachments\x18\a \x03(\v2%.tailrace.v1.Storage.AttachmentsEntryR\vattachments\x1a:\n" +
+	"\n" +
+	"Attachment\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x06R\aversion\x1a=\n" +
 	"\x0fPartitionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\rR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01*?\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a_\n" +
+	"\x10AttachmentsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\rR\x03key\x125\n" +
+	"\x05value\x18\x02 \x01(\v2\x1f.tailrace.v1.Storage.AttachmentR\x05value:\x028\x01*?\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vMODE_APPEND\x10\x01\x12\x10\n" +
@@ -1184,20 +1417,24 @@ func file_tailrace_v1_table_proto_rawDescGZIP() []byte {
 }
 
 var file_tailrace_v1_table_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_tailrace_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_tailrace_v1_table_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_tailrace_v1_table_proto_goTypes = []any{
-	(Mode)(0),                 // 0: tailrace.v1.Mode
-	(Deletes)(0),              // 1: tailrace.v1.Deletes
-	(Dependency_Kind)(0),      // 2: tailrace.v1.Dependency.Kind
-	(*Table)(nil),             // 3: tailrace.v1.Table
-	(*TableRule)(nil),         // 4: tailrace.v1.TableRule
-	(*Policy)(nil),            // 5: tailrace.v1.Policy
-	(*Dependency)(nil),        // 6: tailrace.v1.Dependency
-	(*Column)(nil),            // 7: tailrace.v1.Column
-	(*Storage)(nil),           // 8: tailrace.v1.Storage
-	(*TableRule_Column)(nil),  // 9: tailrace.v1.TableRule.Column
-	(*Dependency_Member)(nil), // 10: tailrace.v1.Dependency.Member
-	nil,                       // 11: tailrace.v1.Storage.PartitionsEntry
+	(Mode)(0),                  // 0: tailrace.v1.Mode
+	(Deletes)(0),               // 1: tailrace.v1.Deletes
+	(Dependency_Kind)(0),       // 2: tailrace.v1.Dependency.Kind
+	(*Table)(nil),              // 3: tailrace.v1.Table
+	(*TableRule)(nil),          // 4: tailrace.v1.TableRule
+	(*Policy)(nil),             // 5: tailrace.v1.Policy
+	(*Dependency)(nil),         // 6: tailrace.v1.Dependency
+	(*Column)(nil),             // 7: tailrace.v1.Column
+	(*Storage)(nil),            // 8: tailrace.v1.Storage
+	(*TableRule_Column)(nil),   // 9: tailrace.v1.TableRule.Column
+	(*TableRule_Heirs)(nil),    // 10: tailrace.v1.TableRule.Heirs
+	(*TableRule_Origin)(nil),   // 11: tailrace.v1.TableRule.Origin
+	(*Dependency_Member)(nil),  // 12: tailrace.v1.Dependency.Member
+	(*Storage_Attachment)(nil), // 13: tailrace.v1.Storage.Attachment
+	nil,                        // 14: tailrace.v1.Storage.PartitionsEntry
+	nil,                        // 15: tailrace.v1.Storage.AttachmentsEntry
 }
 var file_tailrace_v1_table_proto_depIdxs = []int32{
 	7,  // 0: tailrace.v1.Table.columns:type_name -> tailrace.v1.Column
@@ -1207,16 +1444,21 @@ var file_tailrace_v1_table_proto_depIdxs = []int32{
 	4,  // 4: tailrace.v1.Table.rule:type_name -> tailrace.v1.TableRule
 	5,  // 5: tailrace.v1.Table.policy:type_name -> tailrace.v1.Policy
 	9,  // 6: tailrace.v1.TableRule.columns:type_name -> tailrace.v1.TableRule.Column
-	0,  // 7: tailrace.v1.Policy.mode:type_name -> tailrace.v1.Mode
-	1,  // 8: tailrace.v1.Policy.deletes:type_name -> tailrace.v1.Deletes
-	2,  // 9: tailrace.v1.Dependency.kind:type_name -> tailrace.v1.Dependency.Kind
-	10, // 10: tailrace.v1.Dependency.members:type_name -> tailrace.v1.Dependency.Member
-	11, // 11: tailrace.v1.Storage.partitions:type_name -> tailrace.v1.Storage.PartitionsEntry
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	10, // 7: tailrace.v1.TableRule.heirs:type_name -> tailrace.v1.TableRule.Heirs
+	11, // 8: tailrace.v1.TableRule.origins:type_name -> tailrace.v1.TableRule.Origin
+	0,  // 9: tailrace.v1.Policy.mode:type_name -> tailrace.v1.Mode
+	1,  // 10: tailrace.v1.Policy.deletes:type_name -> tailrace.v1.Deletes
+	2,  // 11: tailrace.v1.Dependency.kind:type_name -> tailrace.v1.Dependency.Kind
+	12, // 12: tailrace.v1.Dependency.members:type_name -> tailrace.v1.Dependency.Member
+	14, // 13: tailrace.v1.Storage.partitions:type_name -> tailrace.v1.Storage.PartitionsEntry
+	15, // 14: tailrace.v1.Storage.attachments:type_name -> tailrace.v1.Storage.AttachmentsEntry
+	9,  // 15: tailrace.v1.TableRule.Heirs.columns:type_name -> tailrace.v1.TableRule.Column
+	13, // 16: tailrace.v1.Storage.AttachmentsEntry.value:type_name -> tailrace.v1.Storage.Attachment
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_tailrace_v1_table_proto_init() }
@@ -1231,7 +1473,7 @@ func file_tailrace_v1_table_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tailrace_v1_table_proto_rawDesc), len(file_tailrace_v1_table_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
