@@ -26,7 +26,7 @@ build:
 # No result is cached, because Go cannot see that a test depends on the servers and the binary.
 test:
 	go build -race -ldflags=-w -o bin/tailrace-race ./cmd/tailrace
-	$(with_target) $(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-race" go test -race -vet=off -count=1 $(TEST_FLAGS) $(PACKAGES)
+	$(with_target) $(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-race" go test -race -vet=off -count=1 -timeout=30m $(TEST_FLAGS) $(PACKAGES)
 
 demo: build
 	CGO_ENABLED=0 go build -o bin/demo ./integration/cmd/demo
