@@ -2,6 +2,8 @@
 
 # The PostgreSQL major version. By default, an installed one or else the newest to be had.
 PG          ?=
+# Empty for a quicker run without the race detector.
+RACE        ?= -race
 TEST_FLAGS  ?=
 DEMO_FLAGS  ?=
 BENCH_FLAGS ?=
@@ -25,8 +27,8 @@ build:
 
 # No result is cached, because Go cannot see that a test depends on the servers and the binary.
 test:
-	go build -race -ldflags=-w -o bin/tailrace-race ./cmd/tailrace
-	$(with_target) $(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-race" go test -race -vet=off -count=1 -timeout=30m $(TEST_FLAGS) $(PACKAGES)
+	go build $(RACE) -ldflags=-w -o bin/tailrace-test ./cmd/tailrace
+	$(with_target) $(with_postgres) TAILRACE_BIN="$(CURDIR)/bin/tailrace-test" go test $(RACE) -vet=off -count=1 -timeout=30m $(TEST_FLAGS) $(PACKAGES)
 
 demo: build
 	CGO_ENABLED=0 go build -o bin/demo ./integration/cmd/demo
