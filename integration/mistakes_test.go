@@ -64,6 +64,11 @@ func TestMistakesEndInOneMessageAndLeaveNothing(t *testing.T) {
 			replica.options["url"] = strings.Replace(p.source.URL(), "127.0.0.1", "[::ffff:127.0.0.1]", 1)
 		}, 0, []string{"source"}},
 	}
+	if majorVersion(testbed.NewSource(t)) < 13 {
+		tooOld := mistakes["the source as target"]
+		tooOld.texts = []string{"upgrade it to 13"}
+		mistakes["the source as target"] = tooOld
+	}
 	for name, mistake := range mistakes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

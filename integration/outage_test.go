@@ -65,9 +65,13 @@ func TestTargetDownUntilTheBusOverflows(t *testing.T) {
 			stoppedAt := p.head()
 			writeLedger(source, 1, 40_000)
 			eventuallyEqual(t, source, healthy)
-			if state := p.awaitState(stopped, "stopped"); state.Lag == nil || *state.Lag <= 0 {
-				t.Errorf("the stopped target shows no lag: %+v", state)
-			}
+			// Capture reports the source's position at intervals.
+			testbed.Eventually(t, func() error {
+				if state := p.awaitState(stopped, "stopped"); state.Lag == nil || *state.Lag <= 0 {
+					return fmt.Errorf("the stopped target shows no lag: %+v", state)
+				}
+				return nil
+			})
 			if _, exit := p.status(); exit != 1 {
 				t.Errorf("status exits %d with a stopped target, want 1", exit)
 			}

@@ -86,6 +86,9 @@ func inSnowflake(name string) string {
 	return pgx.Identifier{name}.Sanitize()
 }
 
+// epochMicroseconds takes the minutes apart, because before PostgreSQL 14 extract returns a float.
+const epochMicroseconds = "(extract(epoch FROM date_trunc('minute', %[1]s))::int8 * 1000000 + extract(microseconds FROM %[1]s)::int8)::text"
+
 // comparedAs gives, for each Snowflake type, the PostgreSQL expression for the text that snowflakeText gives.
 var comparedAs = map[string]string{
 	"TEXT":          "format('%%s', %s)",
@@ -96,8 +99,8 @@ var comparedAs = map[string]string{
 	"BINARY":        "encode(%s, 'hex')",
 	"DATE":          "((%s - date '1970-01-01') * 86400000000)::text",
 	"TIME":          "(extract(epoch FROM %s) * 1000000)::int8::text",
-	"TIMESTAMP_NTZ": "(extract(epoch FROM %s) * 1000000)::int8::text",
-	"TIMESTAMP_TZ":  "(extract(epoch FROM %s) * 1000000)::int8::text",
+	"TIMESTAMP_NTZ": epochMicroseconds,
+	"TIMESTAMP_TZ":  epochMicroseconds,
 }
 
 func snowflakeText(kind string, value any) string {

@@ -21,7 +21,7 @@ func encodedByPostgres(t *testing.T, source *testbed.DB, name, query string, enc
 	conn, err := source.Connect(ctx)
 	testbed.Must(t, err)
 	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, "SET TimeZone = UTC; SET DateStyle = ISO")
+	_, err = conn.Exec(ctx, "SET TimeZone = UTC; SET DateStyle = ISO; SET extra_float_digits = 3")
 	testbed.Must(t, err)
 	format := int16(pgtype.TextFormatCode)
 	if encoding == event.Binary {
@@ -81,7 +81,16 @@ func TestSnowflakeKeepsValuesOfBothEncodings(t *testing.T) {
 	t.Parallel()
 	source, r := testbed.NewSource(t), newSnowflakeRig(t)
 	var columns []string
-	for i, v := range snowflakeValues {
+	version := majorVersion(source)
+	values := slices.Clone(snowflakeValues)
+	for i := range values {
+		v := &values[i]
+		// Older servers have no scale outside the precision, and no infinite numeric.
+		if (v.postgres == "numeric(3,-2)" || v.postgres == "numeric(2,5)") && version < 15 {
+			v.postgres = "numeric(10,5)"
+		} else if v.postgres == "numeric" && version < 14 {
+			v.awkward = strings.TrimSuffix(v.awkward, "|Infinity|-Infinity")
+		}
 		awkward := "'" + strings.ReplaceAll(v.awkward, "'", "''") + "'"
 		columns = append(columns, fmt.Sprintf("(CASE WHEN g <= 20 THEN (regexp_split_to_array(%s, '\\|'))[g]::%s ELSE (%s)::%[2]s END)::%[2]s AS c%[4]d",
 			awkward, v.postgres, v.random, i))
@@ -97,7 +106,7 @@ func TestSnowflakeKeepsValuesOfBothEncodings(t *testing.T) {
 		previous = table
 	}
 	described := r.query("SHOW COLUMNS IN TABLE vals")
-	for i, v := range snowflakeValues {
+	for i, v := range values {
 		if !slices.ContainsFunc(described, func(line string) bool {
 			return strings.Contains(line, numbered(",C", i)+",") && strings.Contains(line, `"type":"`+v.snowflake+`"`)
 		}) {

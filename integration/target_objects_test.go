@@ -51,7 +51,7 @@ func TestReloadSavesExtraValuesOfRowsThatItCannotPair(t *testing.T) {
 	p := newPipeline(t, source, map[string]target{"replica": replica})
 	p.once()
 	replica.MustExec("UPDATE ledger SET note = 'paid'")
-	source.MustExec("ALTER TABLE t DROP v, ADD w float8 DEFAULT random()")
+	source.MustExec("ALTER TABLE t DROP v, ADD w numeric DEFAULT random()")
 	process := p.start("run")
 	p.wait()
 	// The second load of t finds its rows right, and copies nothing.

@@ -152,11 +152,12 @@ func (b *board) targetStatus(name string, v *verdict, now time.Time) *pb.TargetS
 	}
 	// WAL that holds nothing for the target is no lag, but only a running capture can tell.
 	current := source.GetCurrent() && b.source.alive(now) && applied >= source.LastChangeLsn
-	if current || applied >= source.GetHeadLsn() && source.GetIdentity() != nil && b.source.alive(now) {
+	head := max(source.GetHeadLsn(), source.GetLastChangeLsn())
+	if current || applied >= head && source.GetIdentity() != nil && b.source.alive(now) {
 		status.Lag = durationpb.New(0)
 		return status
 	}
-	status.LagBytes = source.GetHeadLsn() - min(source.GetHeadLsn(), applied)
+	status.LagBytes = head - min(head, applied)
 	if !since.IsZero() {
 		status.Lag = durationpb.New(max(0, now.Sub(since)).Round(time.Millisecond))
 	}
