@@ -147,7 +147,7 @@ func TestRejectedRowStopsTheTargetUntilItIsMended(t *testing.T) {
 	p.wait()
 	replica.MustExec("DELETE FROM entries")
 	p.source.MustExec("UPDATE entries SET note = 'changed'")
-	if state := p.awaitState("replica", "stopped"); !strings.Contains(state.Error, "something else has written to it") {
+	if state := p.awaitStopped("replica"); !strings.Contains(state.Error, "something else has written to it") {
 		t.Fatalf("the target stopped with: %s", state.Error)
 	}
 	p.fails(1, []string{"wait", "--timeout", "200ms"}, "have not caught up")

@@ -67,7 +67,7 @@ func TestTargetDownUntilTheBusOverflows(t *testing.T) {
 			eventuallyEqual(t, source, healthy)
 			// Capture reports the source's position at intervals.
 			testbed.Eventually(t, func() error {
-				if state := p.awaitState(stopped, "stopped"); state.Lag == nil || *state.Lag <= 0 {
+				if state := p.awaitStopped(stopped); state.Lag == nil || *state.Lag <= 0 {
 					return fmt.Errorf("the stopped target shows no lag: %+v", state)
 				}
 				return nil

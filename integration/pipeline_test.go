@@ -3,6 +3,7 @@ package integration_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,9 +83,7 @@ func (p *pipeline) command(args ...string) testbed.Command {
 		targets[name] = target.settings()
 	}
 	file := settings{"pipeline": p.source.Name, "source": settings{"url": p.source.URL()}, "targets": targets, "control": settings{"listen": "127.0.0.1:0"}}
-	for key, value := range p.extra {
-		file[key] = value
-	}
+	maps.Copy(file, p.extra)
 	text, err := json.MarshalIndent(file, "", "  ")
 	testbed.Must(p.t, err)
 	// Each command has a file of its own, since an earlier one may still be reading.
@@ -169,12 +168,12 @@ func (p *pipeline) status(args ...string) (result status, exit int) {
 	return result, exit
 }
 
-func (p *pipeline) awaitState(name, state string) (found targetStatus) {
+func (p *pipeline) awaitStopped(name string) (found targetStatus) {
 	p.t.Helper()
 	testbed.Eventually(p.t, func() error {
 		current, _ := p.status()
-		if found = current.target(name); !current.Running || found.State != state {
-			return fmt.Errorf("target %s is %+v, want it %s", name, found, state)
+		if found = current.target(name); !current.Running || found.State != "stopped" {
+			return fmt.Errorf("target %s is %+v, want it stopped", name, found)
 		}
 		return nil
 	})

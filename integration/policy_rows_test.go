@@ -258,7 +258,7 @@ func TestPolicyTargetTablesAndSchema(t *testing.T) {
 	// A clash that arises later stops the targets that it concerns, and mixes nothing.
 	p.change("eu", "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (99)")
 	for _, name := range []string{"collapsed", "snowflake"} {
-		requireMentions(t, "the error", p.awaitState(name, "stopped").Error, "eu.u", "us.u")
+		requireMentions(t, "the error", p.awaitStopped(name).Error, "eu.u", "us.u")
 		p.verifyIn(name, "after a clash", "merged", shows("u", "TABLE us.u"))
 	}
 	p.change("eu", "ALTER TABLE u RENAME TO u2")

@@ -14,7 +14,7 @@ func (p *trio) requireStopped(texts ...string) {
 		return
 	}
 	for _, name := range trioNames {
-		requireMentions(p.t, "the error of "+name, p.awaitState(name, "stopped").Error, texts...)
+		requireMentions(p.t, "the error of "+name, p.awaitStopped(name).Error, texts...)
 	}
 	_, exit := p.status()
 	expect(p.t, "the exit status of status", exit, 1)

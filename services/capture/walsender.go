@@ -216,7 +216,7 @@ func (w *walsender) sendStatus(ctx context.Context) error {
 		// A flush position of zero confirms nothing, and lets a source that is shutting down go by what we received.
 		output.Send(status(received, 0, tick || plan.GetFlushLsn() != previous.GetFlushLsn()))
 		if err := output.Flush(); err != nil {
-			return nil //nolint:nilerr // The reader has the better account of what happened.
+			return nil // The reader has the better account of what happened.
 		}
 		previous, tick = plan, false
 		select {
