@@ -25,6 +25,9 @@ func TestPartitionsAndChildrenKeepTheirRules(t *testing.T) {
 				do("ALTER TABLE t DETACH PARTITION low; UPDATE low SET v = 'x'; ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)",
 					mirrors("t"), logged("reattach partition")),
 			}},
+			scenario{name: "passed_through", setup: partitionedRows, steps: []step{
+				do("CREATE TABLE brief PARTITION OF t FOR VALUES FROM (20) TO (30)\nINSERT INTO t VALUES (3, 'c'), (21, 'u')\nDROP TABLE brief", mirrors("t")),
+			}},
 			scenario{name: "emptied", options: settings{"truncate": "ignore"}, setup: partitionedRows, steps: []step{
 				do("TRUNCATE low; CREATE TABLE more PARTITION OF t FOR VALUES FROM (20) TO (30); INSERT INTO t VALUES (21, 'u')",
 					holds("t", "id", "1", "2", "11", "21"), logged("ignore truncate", "add partition")),

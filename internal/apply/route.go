@@ -48,6 +48,15 @@ func fits(frame *event.Frame, table *event.Table) bool {
 		(frame.Encoding == event.Text || event.SupportsBinary(table))
 }
 
+// strays reports whether a frame came through a partition that has been attached and removed again unseen.
+func (e *entry) strays(frame *event.Frame) bool {
+	lacks := func(table *event.Table) bool {
+		_, has := table.GetStorage().GetPartitions()[frame.PartitionId]
+		return !has
+	}
+	return frame.PartitionId != 0 && e.latest != nil && lacks(e.state.Table) && lacks(e.latest)
+}
+
 // firstObstacle returns the earliest obstacle among frames, or nil. spanOf says which of a frame's changes count.
 func (s *tableSet) firstObstacle(frames []*event.Frame, spanOf func(*event.Frame) event.Span) (first *obstacle) {
 	for _, frame := range frames {
@@ -66,7 +75,7 @@ func (s *tableSet) firstObstacle(frames []*event.Frame, spanOf func(*event.Frame
 // obstacleIn also looks at a table that only waits for its load, which must not carry out a truncate by stealth.
 func (s *tableSet) obstacleIn(frame *event.Frame, e *entry, span event.Span) *obstacle {
 	table, cursor := e.state.Table, frame.ChangesIn(span)
-	if e.live && !fits(frame, table) {
+	if e.live && (!fits(frame, table) || e.strays(frame)) {
 		if cursor.Next() {
 			return &obstacle{cursor.Stamp, frame, misfit}
 		}
@@ -101,10 +110,12 @@ func (s *tableSet) pass(o *obstacle) error {
 // follow makes the frame of a misfit fit, or sends its table to be loaded. The last catalog must be newer than it.
 func (s *tableSet) follow(o *obstacle) {
 	e := s.entries[o.frame.TableId]
-	if e == nil || !e.live || fits(o.frame, e.state.Table) {
+	if e == nil || !e.live || fits(o.frame, e.state.Table) && !e.strays(o.frame) {
 		return
 	}
-	if e.latest != nil {
+	if e.strays(o.frame) {
+		s.want(e, "the stream has rows of a partition that it no longer has")
+	} else if e.latest != nil {
 		if diff := schema.Compare(e.state.Table, e.latest); diff.Followable() {
 			if step := diff.Step(o.frame); step != nil && fits(o.frame, step) {
 				s.alter(e, step)

@@ -20,6 +20,8 @@ type Builder struct {
 	Layout   uint64
 	Shape    uint64
 	Encoding Encoding
+	// PartitionID goes on the next frame alone.
+	PartitionID uint32
 
 	frame    *pb.Frame
 	previous Stamp
@@ -75,6 +77,7 @@ func (b *Builder) Full() bool {
 func (b *Builder) Take() *pb.Frame {
 	frame := b.frame
 	frame.TableId, frame.Layout, frame.Shape, frame.Encoding, b.frame = b.TableID, b.Layout, b.Shape, b.Encoding, nil
+	frame.PartitionId, b.PartitionID = b.PartitionID, 0
 	return frame
 }
 

@@ -43,6 +43,8 @@ type assembler struct {
 
 	// describedAt is the segment's last transaction with a Relation message, which may be the only sign of DDL.
 	describedAt event.LSN
+	// described holds the last two relations described since the last change. A root's is followed by its partition's.
+	described [2]uint32
 
 	inTransaction bool
 	// repeated says that the transaction was seen before.
@@ -88,7 +90,7 @@ func (a *assembler) message(data []byte) error {
 			return errors.New("pgoutput began a transaction inside another")
 		}
 		a.change.Stamp = event.Stamp{Commit: s.lsn(), Time: s.time()}
-		a.inTransaction, a.repeated = true, a.change.Commit < a.reached
+		a.inTransaction, a.repeated, a.described = true, a.change.Commit < a.reached, [2]uint32{}
 	case 'C':
 		_, _ = s.byte(), s.lsn()
 		if end := s.lsn(); s.err == nil {
@@ -114,7 +116,7 @@ func (a *assembler) message(data []byte) error {
 }
 
 func (a *assembler) describe(r relation) error {
-	a.describedAt = a.change.Commit
+	a.describedAt, a.described = a.change.Commit, [2]uint32{a.described[1], r.id}
 	projected, err := a.policy.project(r)
 	if err != nil {
 		return err
@@ -151,6 +153,7 @@ func (a *assembler) describe(r relation) error {
 
 func (a *assembler) truncate(s *scanner) error {
 	a.change = event.Change{Stamp: a.change.Stamp, Operation: event.Truncate}
+	a.described = [2]uint32{}
 	n, _ := s.uint32(), s.byte()
 	for ; n > 0; n-- {
 		id := s.uint32()
@@ -173,8 +176,13 @@ func (a *assembler) add(id uint32) error {
 	if a.change.Old != nil && a.change.Old.Len() != table.width || a.change.New != nil && a.change.New.Len() != table.width {
 		return fmt.Errorf("pgoutput sent a row that does not fit its description of %s", table.name)
 	}
-	if a.repeated || table.ignored {
+	described := a.described
+	if a.described = [2]uint32{}; a.repeated || table.ignored {
 		return nil
+	}
+	if described[0] == id && described[1] != id {
+		a.cut(table)
+		table.PartitionID = described[1]
 	}
 	switch {
 	case a.change.Partial && a.projector.lacksAny(a.change.New, table.identity):
@@ -195,7 +203,7 @@ func (a *assembler) add(id uint32) error {
 	if !table.touched {
 		table.touched, a.touched = true, append(a.touched, table)
 	}
-	if table.Full() {
+	if table.Full() || table.PartitionID != 0 {
 		a.cut(table)
 	}
 	if a.size += len(a.change.Old) + len(a.change.New) + changeSize; a.size >= segmentSize {

@@ -199,7 +199,9 @@ type Frame struct {
 	// and rows, and the frame's rows are those of its pieces joined.
 	Continued bool `protobuf:"varint,9,opt,name=continued,proto3" json:"continued,omitempty"`
 	// Like layout, but blind to the columns' names and type modifiers.
-	Shape         uint64 `protobuf:"fixed64,10,opt,name=shape,proto3" json:"shape,omitempty"`
+	Shape uint64 `protobuf:"fixed64,10,opt,name=shape,proto3" json:"shape,omitempty"`
+	// Names the partition that the frame's only change came through. It is set at least for a partition's first change.
+	PartitionId   uint32 `protobuf:"varint,11,opt,name=partition_id,json=partitionId,proto3" json:"partition_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,6 +302,13 @@ func (x *Frame) GetContinued() bool {
 func (x *Frame) GetShape() uint64 {
 	if x != nil {
 		return x.Shape
+	}
+	return 0
+}
+
+func (x *Frame) GetPartitionId() uint32 {
+	if x != nil {
+		return x.PartitionId
 	}
 	return 0
 }
@@ -412,7 +421,7 @@ const file_tailrace_v1_event_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12*\n" +
 	"\x05frame\x18\x03 \x01(\v2\x12.tailrace.v1.FrameH\x00R\x05frame\x12-\n" +
 	"\x06marker\x18\x04 \x01(\v2\x13.tailrace.v1.MarkerH\x00R\x06markerB\x06\n" +
-	"\x04body\"\xcb\x02\n" +
+	"\x04body\"\xee\x02\n" +
 	"\x05Frame\x12\x19\n" +
 	"\btable_id\x18\x01 \x01(\rR\atableId\x12\x16\n" +
 	"\x06layout\x18\x02 \x01(\x06R\x06layout\x121\n" +
@@ -426,7 +435,8 @@ const file_tailrace_v1_event_proto_rawDesc = "" +
 	"\x04rows\x18\b \x01(\fR\x04rows\x12\x1c\n" +
 	"\tcontinued\x18\t \x01(\bR\tcontinued\x12\x14\n" +
 	"\x05shape\x18\n" +
-	" \x01(\x06R\x05shape\"\xca\x01\n" +
+	" \x01(\x06R\x05shape\x12!\n" +
+	"\fpartition_id\x18\v \x01(\rR\vpartitionId\"\xca\x01\n" +
 	"\x06Marker\x12\x1e\n" +
 	"\n" +
 	"deployment\x18\x01 \x01(\tR\n" +
